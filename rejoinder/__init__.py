@@ -1,0 +1,1 @@
+"""Train dialogue agents with reinforcement learning."""

@@ -1,0 +1,1 @@
+"""Dialogues: reading, tokenising, splitting and batching."""

@@ -1,0 +1,1 @@
+"""Measures of replies and dialogues. Nothing here trains a model."""

@@ -1,0 +1,1 @@
+"""What every job needs from the machine: devices, processes, files and logs."""

@@ -1,0 +1,1 @@
+"""Supervised and policy-gradient training on one shared loop."""
