@@ -1,9 +1,11 @@
 """A tokenised corpus, held as flat arrays so that it can be memory-mapped and batched by indexing."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+
+from rejoinder.corpora.report import Report
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,10 @@ class Split:
     """[turns] integers, numbered within each dialogue in order of first appearance."""
     labels: Mapping[str, np.ndarray]
     """By label set, [turns] indices into `Corpus.label_names`; -1 for a turn without one."""
+    ids: Sequence[str] = ()
+    """[dialogues] the names that the source gave them."""
+    speaker_ids: np.ndarray | None = None
+    """[turns] indices into `Corpus.speaker_names`."""
 
 
 @dataclass(frozen=True)
@@ -33,3 +39,8 @@ class Corpus:
     label_names: Mapping[str, tuple[str, ...]]
     splits: Mapping[str, Split]
     """Always "train", "validation" and "test"; a tiny corpus may leave some empty."""
+    speaker_names: Sequence[str] = ()
+    model_labelled: tuple[str, ...] = ()
+    """The label sets that a model assigned, in some dialogues or all."""
+    report: Report = field(default_factory=Report)
+    """What was read, and what was left out or changed."""

@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from rejoinder.errors import RejoinderError, unknown
+
 SPLITS = ("train", "validation", "test")
+SPLIT_SPELLINGS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["validation", "valid", "val", "dev", "development", "eval"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,3 +30,19 @@ class Dialogue:
     """One of SPLITS where the source says so."""
     source: str | None = None
     """The film or call it was cut from; dialogues of one source stay in one split."""
+    document: str | None = None
+    """The file it came from, where several files can tell one source, as uploads of a film do."""
+    model_labelled: tuple[str, ...] = ()
+    """The label sets that a model assigned."""
+    foldable: bool = False
+    """Whether a speaker's consecutive turns are pieces of one, as in a transcript."""
+    cut_turns: int = 0
+    """Where it is a stretch of talk without real dialogue boundaries, the length to cut it to by default."""
+
+
+def split_named(value: object, place: str) -> str | None:
+    """The member of SPLITS that a file's own spelling means; None if it is blank."""
+    name = "" if value is None else str(value).strip().lower()
+    if name and name not in SPLIT_SPELLINGS:
+        raise RejoinderError(f"{place}: {unknown('split', name, SPLITS)}")
+    return SPLIT_SPELLINGS.get(name)

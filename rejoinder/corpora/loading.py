@@ -1,0 +1,101 @@
+"""From a corpus's name or path to its tokenised splits."""
+
+import io
+import logging
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib import import_module
+from pathlib import Path
+
+from tqdm import tqdm
+
+from rejoinder.corpora.archives import files_on_disk, unpacked
+from rejoinder.corpora.cache import cache_key, cached
+from rejoinder.corpora.cleaning import clean
+from rejoinder.corpora.corpus import Corpus
+from rejoinder.corpora.dialogue import Dialogue
+from rejoinder.corpora.download import fetch_dailydialog
+from rejoinder.corpora.files import File
+from rejoinder.corpora.formats import read_dialogues
+from rejoinder.corpora.packing import pack
+from rejoinder.corpora.report import Report
+from rejoinder.errors import RejoinderError
+from rejoinder.settings.corpus import CorpusSettings
+
+BUILT_IN = ("starter", "dailydialog")
+logger = logging.getLogger("rejoinder")
+
+
+class CorpusNotFound(RejoinderError):
+    """The name is neither a built-in corpus nor a path that exists."""
+
+
+def load_corpus(name: str | Path, settings: CorpusSettings = CorpusSettings()) -> Corpus:  # noqa: B008
+    """Loads "starter", "dailydialog", or a file, folder or archive. A `Path` is always taken as a path."""
+    _check(settings)
+    if name == "starter":
+        corpus = _load_starter(settings)
+    elif name == "dailydialog":
+        corpus = _load_path("dailydialog", fetch_dailydialog(), settings)
+    else:
+        path = _existing(name)
+        corpus = _load_path(str(path), path, settings)
+    skipped: dict[str, int] = {}
+    for note in corpus.report.notes:
+        if note.action == "skipped":
+            skipped[note.unit] = skipped.get(note.unit, 0) + note.count
+    if skipped:
+        counts = ", ".join(f"{unit}: {count:,}" for unit, count in skipped.items())
+        logger.info("Skipped while reading the corpus: %s. `rejoinder corpus inspect` says why.", counts)
+    return corpus
+
+
+def _check(settings: CorpusSettings) -> None:
+    if settings.encoding is not None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), settings.encoding)
+        except (LookupError, ValueError) as error:
+            raise RejoinderError(f"Unknown encoding {settings.encoding!r}. Try utf-8 or cp1252.") from error
+    if settings.dialogue_turns not in (None, 0) and (settings.dialogue_turns or 0) < 2:
+        raise RejoinderError("--dialogue-turns must be at least 2, or 0 to leave dialogues whole.")
+    if not 0 <= settings.held_out_share <= 0.4:
+        raise RejoinderError("--held-out-share must be between 0 and 0.4.")
+    if not settings.silence_seconds > 0:
+        raise RejoinderError("--silence-seconds must be above 0.")
+
+
+def _existing(name: str | Path) -> Path:
+    try:
+        path = Path(name).expanduser().absolute()
+        if str(name) and path.exists():
+            return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+        beside = [str(Path(name).with_name(other.name)) for other in path.parent.glob("*")] if name else []
+    except (OSError, RuntimeError, ValueError) as error:
+        raise CorpusNotFound(f"The corpus {str(name)!r} cannot be opened: {error}") from error
+    close = get_close_matches(str(name), [*BUILT_IN, *beside], n=1, cutoff=0.8)
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    raise CorpusNotFound(
+        f"There is no corpus at {str(name)!r}. {hint}Give starter, dailydialog, or a file, folder or archive."
+    )
+
+
+def _load_starter(settings: CorpusSettings) -> Corpus:
+    starter = import_module("rejoinder.corpora.starter")
+    key = cache_key(map(File.at, starter.GRAMMAR_FILES), settings)
+    return cached("starter", key, lambda: _prepare("starter", starter.dialogues(), settings, Report()))
+
+
+def _load_path(name: str, path: Path, settings: CorpusSettings) -> Corpus:
+    found = files_on_disk(path, settings.encoding)
+
+    def prepare() -> Corpus:
+        report = Report()
+        with unpacked(found, report) as files:
+            return _prepare(name, read_dialogues(files, settings, report), settings, report)
+
+    return cached(name, cache_key(found, settings), prepare)
+
+
+def _prepare(name: str, dialogues: Iterable[Dialogue], settings: CorpusSettings, report: Report) -> Corpus:
+    with tqdm(dialogues, "Reading", unit=" dialogues", delay=1, leave=False, disable=None) as progress:
+        return pack(name, clean(progress, settings, report), settings, report)

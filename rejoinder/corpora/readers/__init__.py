@@ -1,0 +1,1 @@
+"""One reader for each format. All yield `Dialogue`s of untokenised text."""

@@ -1,0 +1,97 @@
+"""DailyDialog (Li et al. 2017): the authors' `__eou__` text files, or ParlAI's JSON Lines."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+
+from rejoinder.corpora.dialogue import SPLIT_SPELLINGS, Dialogue, Turn, split_named
+from rejoinder.corpora.files import File, json_lines
+from rejoinder.corpora.report import Report
+from rejoinder.errors import RejoinderError
+from rejoinder.settings.corpus import CorpusSettings
+
+ACTS = ("inform", "question", "directive", "commissive")
+EMOTIONS = ("none", "anger", "disgust", "fear", "happiness", "sadness", "surprise")
+_CODES = {
+    "act": {str(code): name for code, name in enumerate(ACTS, 1)},
+    "emotion": {str(code): name for code, name in enumerate(EMOTIONS)},
+}
+TEXT_NAME = re.compile(r"dialogues_(train|validation|test|text)\.txt")
+
+
+def read(files: Sequence[File], settings: CorpusSettings, report: Report) -> Iterator[Dialogue]:
+    by_path = {file.path: file for file in files}
+    texts = [file for file in files if TEXT_NAME.fullmatch(file.path.name)]
+    texts = texts or [file for file in files if file.path.suffix in (".json", ".jsonl")] or list(files)
+    # The authors' archive holds every dialogue twice: once in a split, and once in dialogues_text.txt.
+    texts = [file for file in texts if file.path.name != "dialogues_text.txt"] or texts
+    used: set[PurePosixPath] = set()
+    seen: set[str] = set()
+    for file in texts:
+        if file.path.name in seen:
+            continue
+        seen.add(file.path.name)
+        used.add(file.path)
+        if file.path.suffix in (".json", ".jsonl"):
+            yield from _read_parlai(file)
+            continue
+        part = file.path.stem.removeprefix("dialogues").removesuffix("_text")
+        paths = {name: file.path.with_name(f"dialogues_{name}{part}.txt") for name in _CODES}
+        used.update(paths.values())
+        label_files = {name: by_path[path] for name, path in paths.items() if path in by_path}
+        yield from _read_text(file, label_files, SPLIT_SPELLINGS.get(part.lstrip("_")), report)
+    for file in files:
+        if file.path not in used:
+            report.skip("files", "not part of DailyDialog's dialogues, or a second copy", file.name)
+
+
+def _read_text(
+    file: File, label_files: dict[str, File], split: str | None, report: Report
+) -> Iterator[Dialogue]:
+    lines = _filled_lines(file)
+    codes = {name: _filled_lines(labels) for name, labels in label_files.items()}
+    for name, rows in codes.items():
+        if len(rows) != len(lines):
+            raise RejoinderError(
+                f"{label_files[name].place}: has {len(rows)} lines, but {file.name} has {len(lines)}."
+            )
+    for index, (number, line) in enumerate(lines):
+        if "__eou__" not in line:
+            raise RejoinderError(f"{file.line(number)}: has no __eou__ to end its utterances.")
+        texts = line.removesuffix("__eou__").split("__eou__")
+        labels = {name: _decode(name, label_files[name], *rows[index]) for name, rows in codes.items()}
+        for name in [name for name, values in labels.items() if len(values) != len(texts)]:
+            # The published dialogues_text.txt has such a line, so one cannot be fatal.
+            report.skip("labels", "not one for each utterance", file.line(number), len(labels.pop(name)))
+        turns = (Turn(text, None, {name: labels[name][i] for name in labels}) for i, text in enumerate(texts))
+        yield Dialogue(tuple(turns), f"{split or 'dialogue'}-{index + 1}", split)
+
+
+def _filled_lines(file: File) -> list[tuple[int, str]]:
+    return [(number, line.strip()) for number, line in file.lines() if line.strip()]
+
+
+def _decode(name: str, file: File, number: int, line: str) -> list[str]:
+    try:
+        return [_CODES[name][code] for code in line.split()]
+    except KeyError as error:
+        raise RejoinderError(
+            f"{file.line(number)}: {error} is not an {name} code; they are {', '.join(_CODES[name])}."
+        ) from error
+
+
+def _read_parlai(file: File) -> Iterator[Dialogue]:
+    for index, (number, record) in enumerate(json_lines(file), 1):
+        entries = record.get("dialogue") if isinstance(record, dict) else None
+        if not isinstance(entries, list) or not all(
+            isinstance(entry, dict) and isinstance(entry.get("text"), str) for entry in entries
+        ):
+            raise RejoinderError(f'{file.line(number)}: needs a "dialogue" list of objects with "text".')
+        split = SPLIT_SPELLINGS.get(file.path.stem) or split_named(record.get("fold"), file.line(number))
+        turns = []
+        for entry in entries:
+            labels = {name: str(entry[name]) for name in _CODES if entry.get(name)}
+            if labels.get("emotion") in ("no_emotion", "no emotion"):
+                labels["emotion"] = "none"
+            turns.append(Turn(entry["text"], None, labels))
+        yield Dialogue(tuple(turns), f"{split or 'dialogue'}-{index}", split)

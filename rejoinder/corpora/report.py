@@ -1,0 +1,45 @@
+"""The account that loading keeps, so that nothing is dropped silently."""
+
+from dataclasses import dataclass, field
+
+_EXAMPLES = 3
+
+
+@dataclass
+class Note:
+    action: str
+    """What was done: "skipped", "folded", "cut", "joined", "removed" and so on."""
+    unit: str
+    """What is counted, in the plural: "files", "dialogues", "utterances", "cues"."""
+    reason: str
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+    """The first few places."""
+
+
+@dataclass
+class Report:
+    formats: dict[str, int] = field(default_factory=dict)
+    """Files read, by format."""
+    read: dict[str, int] = field(default_factory=dict)
+    """Dialogues and utterances before cleaning, and the format's own units, such as cues or rows."""
+    notes: list[Note] = field(default_factory=list)
+    splitting: str = ""
+    """How the splits were decided."""
+
+    def count(self, unit: str, count: int = 1) -> None:
+        self.read[unit] = self.read.get(unit, 0) + count
+
+    def note(self, action: str, unit: str, reason: str, place: str = "", count: int = 1) -> None:
+        if not count:
+            return
+        note = next((n for n in self.notes if (n.reason, n.unit, n.action) == (reason, unit, action)), None)
+        if note is None:
+            note = Note(action, unit, reason)
+            self.notes.append(note)
+        note.count += count
+        if place and len(note.examples) < _EXAMPLES and place not in note.examples:
+            note.examples.append(place)
+
+    def skip(self, unit: str, reason: str, place: str = "", count: int = 1) -> None:
+        self.note("skipped", unit, reason, place, count)
