@@ -1,0 +1,151 @@
+"""Greedy, sampled and beam decoding: one Python iteration a token for the whole batch.
+
+Finished rows are dropped as they finish. Sampling reads its randomness from a tensor with one entry a row
+and position, so a row's reply does not depend on the rows beside it.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rejoinder.agents.policy import Policy, State
+from rejoinder.agents.softmax import NEVER
+from rejoinder.corpora.context import ABSENT, Context
+from rejoinder.corpora.utterances import END, PAD, START, Utterances
+from rejoinder.settings.decoding import Decoding
+
+ROWS = 2048
+"""Decoding holds at most this many rows at once, counting each beam."""
+
+
+def uniform(random: np.random.Generator, rows: int, tokens: int, device: torch.device) -> Tensor:
+    """[rows, tokens, 2]: the randomness for sampling `rows` replies."""
+    return torch.from_numpy(random.random((rows, tokens, 2), dtype=np.float32)).to(device)
+
+
+@torch.no_grad()
+def extend(
+    policy: Policy,
+    state: State,
+    prefixes: Utterances,
+    decoding: Decoding,
+    noise: Tensor | None = None,
+    forced: Utterances | None = None,
+    on_tokens: Callable[[Tensor], object] | None = None,
+) -> Utterances:
+    """Finishes `prefixes`, up to their width. `state` has read all but the last token of each.
+
+    Rows copy their tokens from `forced` for as long as it lasts. `on_tokens` gets each step's
+    tokens [rows], with PAD for the rows that have finished.
+    """
+    tokens, lengths = prefixes.tokens.clone(), prefixes.lengths.clone()
+    rows, position = torch.arange(len(prefixes), device=tokens.device), prefixes.lengths
+    token = torch.where(position > 0, tokens[rows, position - 1], START)
+    while True:
+        going = (token != END) & (position < prefixes.width)
+        if not going.all():
+            lengths[rows] = position
+            kept = going.nonzero()[:, 0]
+            if not len(kept):
+                return Utterances(tokens, lengths)
+            rows, position, token, state = rows[kept], position[kept], token[kept], state.rows(kept)
+        features, state = policy.step(state, token)
+        if noise is None:
+            token = policy.output.best(features, position == 0, features.new_zeros(len(rows), 1))[2][:, 0]
+        else:
+            token = policy.output.sample(features, position == 0, decoding, noise[rows, position])
+        if forced is not None:
+            token = torch.where(position < forced.lengths[rows], forced.tokens[rows, position], token)
+        tokens[rows, position] = token
+        position = position + 1
+        if on_tokens is not None:
+            on_tokens(torch.full_like(lengths, PAD).index_copy_(0, rows, token))
+
+
+@torch.no_grad()
+def beam_search(
+    policy: Policy, state: State, contexts: int, beams: int, width: int, wanted: int = 1
+) -> tuple[Utterances, Tensor]:
+    """Each context's `wanted` likeliest replies, best first: [contexts * wanted] and their log-probabilities
+    [contexts, wanted]. Where fewer exist, the rest score minus infinity."""
+    device = policy.device
+    rows = torch.arange(contexts, device=device)
+    best = torch.full((contexts, wanted, width), PAD, device=device)
+    best_scores = torch.full((contexts, wanted), NEVER, device=device)
+    paths = torch.full((contexts, beams, width), PAD, device=device)
+    scores = torch.full((contexts, beams), NEVER, device=device).index_fill_(1, rows[:1], 0)
+    token, state = torch.full_like(scores, START, dtype=torch.long), state.rows(rows.repeat_interleave(beams))
+    for position in range(width):
+        features, state = policy.step(state, token.flatten())
+        first = torch.full((len(features),), position == 0, device=device)
+        scores, parent, token = policy.output.best(features, first, scores.to(features.dtype))
+        paths = paths.take_along_dim(parent[:, :, None], 1)
+        paths[:, :, position] = token
+        finished = (token == END) | (position == width - 1)
+        pooled, kept = torch.cat([best_scores[rows], scores.masked_fill(~finished, NEVER)], 1).topk(wanted)
+        best_scores[rows] = pooled.to(best_scores.dtype)
+        best[rows] = torch.cat([best[rows], paths], 1).take_along_dim(kept[:, :, None], 1)
+        scores = scores.masked_fill(finished, NEVER)
+        # Scores only fall, so a context is done once no live beam is above its worst wanted reply.
+        going = (scores.amax(1) > pooled[:, -1]).nonzero()[:, 0]
+        if not len(going):
+            break
+        state = state.rows((going[:, None] * beams + parent[going]).flatten())
+        rows, scores, token, paths = rows[going], scores[going], token[going], paths[going]
+    tokens = best.flatten(0, 1)
+    return Utterances(tokens, (tokens != PAD).sum(1).clamp(min=1)), best_scores
+
+
+def backward_log_probs(backward: Policy, context: Context, replies: Utterances) -> tuple[Tensor, Tensor]:
+    """log p(last turn | reply) under a backward model, and the last turn's length; each [rows]."""
+    last = context.said(context.history[:, -1]).trimmed()
+    return backward.log_probs(Context.after(replies), last).sum(1), last.lengths
+
+
+@torch.no_grad()
+def choose_labels(policy: Policy, context: Context, noise: Tensor | None = None) -> Context:
+    """Fills in missing labels from the policy's next-label model: the likeliest, or by `noise` [rows]."""
+    if not policy.labels or (context.label != ABSENT).all():
+        return context
+    shares = policy.label_log_probs(policy.start(context)).exp()
+    drawn = shares.argmax(1) if noise is None else (shares.cumsum(1)[:, :-1] <= noise[:, None]).sum(1)
+    return context.asking(torch.where(context.label == ABSENT, drawn, context.label))
+
+
+@torch.no_grad()
+def generate(
+    policy: Policy,
+    context: Context,
+    decoding: Decoding,
+    random: np.random.Generator | None = None,
+    backward: Policy | None = None,
+) -> Utterances:
+    """One reply a row. Sampling needs `random`, and reranking the `backward` model."""
+    width = decoding.max_tokens or policy.max_tokens
+    # Reshaped sampling holds a score for every word of every row.
+    size = max(1, ROWS // (decoding.beam if decoding.decode == "beam" else 4 if decoding.reshapes else 1))
+    parts = [Utterances.blank(0, width, context.device)]
+    for start in range(0, len(context), size):
+        part = context[start : start + size]
+        if decoding.decode == "beam":
+            parts.append(_search(policy, part, decoding, width, backward))
+            continue
+        noise = None
+        if decoding.decode == "sample":
+            noise = uniform(random or np.random.default_rng(), len(part), width, part.device)
+        blank = Utterances.blank(len(part), width, part.device)
+        parts.append(extend(policy, policy.start(part), blank, decoding, noise))
+    return Utterances.cat(parts).trimmed()
+
+
+def _search(policy: Policy, context: Context, decoding: Decoding, width: int, backward: Policy | None) -> Utterances:
+    wanted = decoding.beam if decoding.rerank else 1
+    replies, scores = beam_search(policy, policy.start(context), len(context), decoding.beam, width, wanted)
+    if decoding.rerank:
+        if backward is None:
+            raise ValueError("Reranking needs a backward model.")
+        # MMI-bidi, from Li et al. 2016: log p(reply | context) + weight * log p(last turn | reply).
+        scores += decoding.rerank * backward_log_probs(backward, context.repeat(wanted), replies)[0].view_as(scores)
+    return replies[torch.arange(len(context), device=context.device) * wanted + scores.argmax(1)]

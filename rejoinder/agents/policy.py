@@ -1,0 +1,72 @@
+"""What decoding, environments and trainers need from a model. Subclass `Policy` to bring your own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rejoinder.agents.packing import Packing
+from rejoinder.agents.softmax import Softmax
+from rejoinder.corpora.context import Context
+from rejoinder.corpora.utterances import START, Utterances
+from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.settings.decoding import Decoding
+
+
+class State(dict[str, Tensor]):
+    """Named tensors whose first axis is the row, so that beams and completions can pick rows."""
+
+    def rows(self, rows: Tensor) -> "State":
+        return State({name: tensor.index_select(0, rows) for name, tensor in self.items()})
+
+
+class Policy(nn.Module, ABC):
+    output: Softmax
+    """Turns the features that `step` and `follow` return into tokens."""
+
+    def __init__(self, vocabulary: Vocabulary, labels: Sequence[str] = (), max_tokens: int = 40) -> None:
+        super().__init__()
+        self.vocabulary, self.max_tokens = vocabulary, max_tokens
+        self.labels = tuple(labels)
+        """What a reply can be asked to be; empty for a policy that takes no label."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.output.tail_bias.device
+
+    @abstractmethod
+    def start(self, context: Context) -> State:
+        """The state before a reply's first token."""
+
+    @abstractmethod
+    def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
+        """Reads `token` [rows], START at first. Returns features [rows, width] and the next state."""
+
+    def follow(self, state: State, tokens: Tensor, packing: Packing) -> Tensor:
+        """`step` over packed `tokens` [n] -> [n, width]. Override it with something faster."""
+        state, features = state.rows(packing.order), []
+        for token in tokens.split(packing.sizes):
+            feature, state = self.step(state.rows(torch.arange(len(token), device=token.device)), token)
+            features.append(feature)
+        return torch.cat(features)
+
+    def label_log_probs(self, state: State) -> Tensor:
+        """[rows, labels]: which label a real reply would have here, from a state made by `start`."""
+        return torch.zeros(len(next(iter(state.values()))), len(self.labels), device=self.device).log_softmax(1)
+
+    def score(
+        self, state: State, replies: Utterances, decoding: Decoding | None = None
+    ) -> tuple[Tensor, Tensor, Packing]:
+        """Teacher-forced log-probabilities [rows, width], zero at padding, and the packed features."""
+        packing = Packing(replies.lengths)
+        previous = F.pad(replies.tokens, (1, 0), value=START)
+        features = self.follow(state, packing.pack(previous), packing)
+        first = None if decoding is None else packing.time == 0
+        scores = self.output.log_prob(features, packing.pack(replies.tokens), first, decoding)
+        return packing.unpack(scores, replies.width), features, packing
+
+    def log_probs(self, context: Context, replies: Utterances, decoding: Decoding | None = None) -> Tensor:
+        """[rows, width]: each token's log-likelihood or, given `decoding`, its chance of being sampled."""
+        return self.score(self.start(context), replies, decoding)[0]

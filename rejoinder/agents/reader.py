@@ -1,0 +1,83 @@
+"""The hierarchical encoder that every network here starts with: words to turns, turns to a context."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rejoinder.agents.cells import stack
+from rejoinder.agents.layers import Dropout, Linear, linear
+from rejoinder.agents.lexicon import CUTOFFS, Lexicon
+from rejoinder.agents.packing import Packing
+from rejoinder.corpora.context import ABSENT, Context
+from rejoinder.corpora.utterances import Utterances
+from rejoinder.settings.model import Architecture
+
+ATTENDED = 48
+"""Attention sees this many of the last tokens of each turn."""
+
+
+class Reading(NamedTuple):
+    summary: Tensor
+    """[rows, width]"""
+    memory: Tensor | None = None
+    """[rows, tokens, width]: the token states of the last two turns."""
+    visible: Tensor | None = None
+    """[rows, tokens]"""
+
+
+class Reader(nn.Module):
+    def __init__(self, shape: Architecture, words: int) -> None:
+        super().__init__()
+        self.context_turns, width = shape.context_turns, shape.width
+        self.lexicon = Lexicon(words, shape.embedding, CUTOFFS if shape.softmax == "adaptive" else ())
+        self.widen = nn.Identity() if shape.embedding == width else Linear(shape.embedding, width, bias=False)
+        self.dropout = Dropout(shape.dropout)
+        self.words = stack(shape.cell, width, shape.layers, shape.dropout)
+        self.norm = nn.LayerNorm(width)
+        self.speakers = nn.Parameter(torch.randn(2, width) * 0.1)
+        self.turns = nn.GRUCell(width, width)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """[n] -> [n, width]"""
+        return self.widen(self.dropout(self.lexicon(tokens)))
+
+    def _read(self, utterances: Utterances) -> tuple[Tensor, Tensor, Packing]:
+        packing = Packing(utterances.lengths)
+        states = self.words(self.embed(packing.pack(utterances.tokens)), packing)
+        return self.norm(packing.maximum(states)), states, packing
+
+    def utterances(self, utterances: Utterances) -> Tensor:
+        """[rows, width]: one vector for each."""
+        return self._read(utterances)[0]
+
+    def forward(self, context: Context, attend: bool = False) -> Reading:
+        context = context.recent(self.context_turns)
+        # An empty turn ends the pool, so that even a batch of openers has something to read.
+        pool = Utterances.cat([context.pool, Utterances.of([()], context.device)])
+        vectors, states, packing = self._read(pool)
+        summary = self._over_turns(self.dropout(vectors), context)
+        if not attend:
+            return Reading(summary)
+        history = F.pad(context.history, (2, 0), value=ABSENT)[:, -2:]
+        lengths = pool.lengths[history]
+        back = torch.arange(min(ATTENDED, int(lengths.max())), device=context.device)
+        visible = back < lengths[:, :, None]
+        places = (pool.lengths.cumsum(0)[history][:, :, None] - 1 - back) * visible
+        memory = states.index_select(0, packing.by_row()[places.flatten()]).view(*visible.shape, -1)
+        return Reading(summary, (memory + self.speakers[:, None]).flatten(1, 2), visible.flatten(1))
+
+    def _over_turns(self, vectors: Tensor, context: Context) -> Tensor:
+        """A GRU over each row's turns. Its input product is taken once a turn, not once a row and slot."""
+        gru = self.turns
+        inputs = linear(vectors, gru.weight_ih, gru.bias_ih).to(vectors.dtype)
+        speakers = linear(self.speakers, gru.weight_ih).to(vectors.dtype)
+        state = vectors.new_zeros(len(context), vectors.shape[1])
+        for turn, speaker in zip(context.history.T, context.speakers.T, strict=True):
+            given = inputs.index_select(0, turn % len(vectors)) + speakers.index_select(0, speaker)
+            (r, z, n) = given.chunk(3, 1)
+            (hr, hz, hn) = linear(state, gru.weight_hh, gru.bias_hh).to(state.dtype).chunk(3, 1)
+            candidate = torch.addcmul(n, (r + hr).sigmoid(), hn).mul(2).sigmoid() * 2 - 1
+            state = torch.where(turn[:, None] == ABSENT, state, torch.lerp(candidate, state, (z + hz).sigmoid()))
+        return state

@@ -1,0 +1,86 @@
+"""HRED, Seq2Seq and the conditional NCM, as three arrangements of one reader and one decoder.
+
+All three feed a summary of the context to the decoder at every step. The NCM adds the requested label
+to it (Kawano et al. 2019), and Seq2Seq adds attention over the last two turns (Luong et al. 2015).
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rejoinder.agents.cells import stack
+from rejoinder.agents.layers import Dropout, Linear
+from rejoinder.agents.packing import Packing
+from rejoinder.agents.policy import Policy, State
+from rejoinder.agents.reader import Reader
+from rejoinder.agents.softmax import Softmax
+from rejoinder.corpora.context import Context
+from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.settings.model import Architecture
+
+
+class RecurrentPolicy(Policy):
+    def __init__(self, shape: Architecture, vocabulary: Vocabulary, labels: Sequence[str] = ()) -> None:
+        super().__init__(vocabulary, labels if shape.policy == "ncm" else (), shape.max_tokens)
+        self.shape, width = shape, shape.width
+        self.reader = Reader(shape, len(vocabulary))
+        self.decoder = stack(shape.cell, width, shape.layers, shape.dropout)
+        self.dropout = Dropout(shape.dropout)
+        # A linear map of the concatenation of word, context and label is the sum of their linear maps.
+        self.bridge = Linear(width + bool(self.labels) * shape.label_embedding, width * (1 + self.decoder.vectors))
+        if self.labels:
+            # The last row stands for a turn without a label.
+            self.label_vectors = nn.Parameter(torch.randn(len(self.labels) + 1, shape.label_embedding))
+            self.next_label = Linear(width, len(self.labels))
+        if shape.policy == "seq2seq":
+            self.query, self.attended = Linear(width, width, bias=False), Linear(width, width, bias=False)
+        if shape.feedforward:
+            self.feedforward = nn.Sequential(
+                nn.LayerNorm(width), Linear(width, shape.feedforward), nn.ReLU(), Linear(shape.feedforward, width)
+            )
+        self.norm = nn.LayerNorm(width)
+        self.readout = Linear(width, shape.embedding)
+        self.output = Softmax(self.reader.lexicon)
+
+    def start(self, context: Context) -> State:
+        reading = self.reader(context, attend=self.shape.policy == "seq2seq")
+        condition, state = self.dropout(reading.summary), State()
+        if self.labels:
+            state["next_label"] = self.next_label(condition)
+            condition = torch.cat([condition, self.label_vectors[context.label]], 1)
+        bridged = self.bridge(condition).view(len(context), -1, self.shape.width)
+        state.update(condition=bridged[:, 0], cells=bridged[:, 1:])
+        if reading.memory is not None and reading.visible is not None:
+            state.update(memory=reading.memory, visible=reading.visible)
+        return state
+
+    def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
+        hidden, cells = self.decoder.step(self.reader.embed(token) + state["condition"], state["cells"])
+        if "memory" in state:
+            hidden = hidden + self.attended(_attend(self.query(hidden)[:, None], state)[:, 0])
+        return self._features(hidden), State(state, cells=cells)
+
+    def follow(self, state: State, tokens: Tensor, packing: Packing) -> Tensor:
+        inputs = self.reader.embed(tokens) + packing.spread(state["condition"])
+        hidden = self.decoder(inputs, packing, state["cells"])
+        if "memory" in state:
+            queries = packing.unpack(self.query(hidden), len(packing.sizes))
+            hidden = hidden + self.attended(packing.pack(_attend(queries, state)))
+        return self._features(hidden)
+
+    def _features(self, hidden: Tensor) -> Tensor:
+        if self.shape.feedforward:
+            hidden = hidden + self.dropout(self.feedforward(hidden))
+        return self.readout(self.dropout(self.norm(hidden)))
+
+    def label_log_probs(self, state: State) -> Tensor:
+        return state["next_label"].log_softmax(1)
+
+
+def _attend(queries: Tensor, state: State) -> Tensor:
+    """[rows, steps, width] -> [rows, steps, width]"""
+    memory, visible = state["memory"][:, None], state["visible"][:, None, None]
+    with torch.autocast(queries.device.type, enabled=False):
+        return F.scaled_dot_product_attention(queries[:, None], memory, memory, visible)[:, 0]

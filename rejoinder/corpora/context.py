@@ -1,0 +1,116 @@
+"""What a reply answers.
+
+Rows point into one pool of turns, so a turn that many rows share is stored once and encoded once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rejoinder.corpora.utterances import Utterances
+from rejoinder.corpora.vocabulary import Vocabulary
+
+ABSENT = -1
+
+
+@dataclass(frozen=True)
+class Context:
+    pool: Utterances
+    history: Tensor
+    """[rows, slots] indices into the pool. The last slot is the latest turn; unused slots are ABSENT."""
+    speakers: Tensor
+    """[rows, slots]: 0 for a turn by whoever replies now, 1 for anyone else's."""
+    label: Tensor
+    """[rows]: the label that the reply should have, or ABSENT."""
+    turn: Tensor
+    """[rows]: how many turns came before the reply."""
+
+    @classmethod
+    def of(
+        cls, histories: Sequence[Sequence[str]], vocabulary: Vocabulary, device: torch.device | str = "cpu"
+    ) -> "Context":
+        """From the texts of turns by two alternating speakers."""
+        turn = torch.tensor([len(history) for history in histories], device=device, dtype=torch.long)
+        ago = torch.arange(max(1, max(map(len, histories), default=0)), 0, -1, device=device)
+        history = torch.where(ago <= turn[:, None], turn.cumsum(0)[:, None] - ago, ABSENT)
+        pool = vocabulary.encode(chain.from_iterable(histories), device)
+        return cls(pool, history, (ago % 2).expand_as(history), torch.full_like(turn, ABSENT), turn)
+
+    @classmethod
+    def after(cls, turns: Utterances) -> "Context":
+        """Each of `turns` alone, as the opener of a dialogue."""
+        history = torch.arange(len(turns), device=turns.tokens.device)[:, None]
+        ones = torch.ones_like(turns.lengths)
+        return cls(turns, history, ones[:, None], ones * ABSENT, ones)
+
+    @classmethod
+    def cat(cls, parts: Sequence["Context"]) -> "Context":
+        slots = max(part.slots for part in parts)
+        histories, offset = [], 0
+        for part in parts:
+            histories.append(torch.where(part.history == ABSENT, ABSENT, part.history + offset))
+            offset += len(part.pool)
+        return cls(
+            Utterances.cat([part.pool for part in parts]),
+            torch.cat([F.pad(h, (slots - h.shape[1], 0), value=ABSENT) for h in histories]),
+            torch.cat([F.pad(part.speakers, (slots - part.slots, 0)) for part in parts]),
+            torch.cat([part.label for part in parts]),
+            torch.cat([part.turn for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.turn)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Context":
+        return Context(self.pool, self.history[rows], self.speakers[rows], self.label[rows], self.turn[rows])
+
+    @property
+    def slots(self) -> int:
+        return self.history.shape[1]
+
+    @property
+    def device(self) -> torch.device:
+        return self.turn.device
+
+    def to(self, device: torch.device | str) -> "Context":
+        rows = (self.history, self.speakers, self.label, self.turn)
+        return Context(self.pool.to(device), *(tensor.to(device) for tensor in rows))
+
+    def repeat(self, times: int) -> "Context":
+        """Each row `times` times in a row."""
+        return self[torch.arange(len(self), device=self.device).repeat_interleave(times)]
+
+    def asking(self, label: Tensor | int) -> "Context":
+        return replace(self, label=torch.as_tensor(label, device=self.device).expand(len(self)))
+
+    def recent(self, turns: int) -> "Context":
+        """Only the last `turns` turns, and a pool of only those."""
+        history = self.history[:, -turns:]
+        used, position = F.pad(history.flatten(), (1, 0), value=ABSENT).unique(return_inverse=True)
+        history = position[1:].view_as(history) - 1
+        return Context(self.pool[used[1:]].trimmed(), history, self.speakers[:, -turns:], self.label, self.turn)
+
+    def said(self, index: Tensor) -> Utterances:
+        """The pool's turns at `index` [n], with an empty turn for ABSENT."""
+        return Utterances.cat([self.pool, Utterances.of([()], self.device)])[index]
+
+    def then(self, replies: Utterances) -> "Context":
+        """The other speaker's context, once each row has made its reply."""
+        new = len(self.pool) + torch.arange(len(self), device=self.device)
+        return Context(
+            Utterances.cat([self.pool, replies]),
+            torch.cat([self.history, new[:, None]], 1),
+            F.pad(1 - self.speakers, (0, 1), value=1),
+            torch.full_like(self.label, ABSENT),
+            self.turn + 1,
+        )
+
+    def texts(self, vocabulary: Vocabulary) -> list[list[str]]:
+        """Each row's turns, oldest first."""
+        used = self.recent(self.slots)
+        texts = vocabulary.texts(used.pool)
+        return [[texts[index] for index in row if index != ABSENT] for row in used.history.tolist()]

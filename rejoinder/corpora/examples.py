@@ -1,0 +1,137 @@
+"""A corpus split as (context, reply) examples in a model's ids.
+
+An example is named by the index of its reply among the split's turns. Batches keep runs of consecutive
+turns together, so that the turns they share are encoded once.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from rejoinder.corpora.context import ABSENT, Context
+from rejoinder.corpora.corpus import Corpus
+from rejoinder.corpora.tokeniser import is_word
+from rejoinder.corpora.utterances import END, PAD, TURN_LIMIT, Utterances
+from rejoinder.corpora.vocabulary import Vocabulary
+
+RUN = 16
+"""Longer dialogues are shuffled in runs of this many turns, so that no batch is all one dialogue."""
+
+HISTORY = 32
+"""How many earlier turns of a corpus dialogue an example's context holds."""
+
+
+class Batch(NamedTuple):
+    context: Context
+    replies: Utterances
+
+
+class Examples:
+    def __init__(
+        self,
+        corpus: Corpus,
+        split: str,
+        vocabulary: Vocabulary,
+        label_set: str | None = None,
+        labels: Sequence[str] = (),
+        device: torch.device | str = "cpu",
+    ) -> None:
+        """`labels` are the model's, from `label_set`; a turn with any other label counts as unlabelled."""
+        self.corpus, self.split, self.vocabulary = corpus, corpus.splits[split], vocabulary
+        self.device = torch.device(device)
+        self._ids = np.array(vocabulary.ids(corpus.words), dtype=np.int64)
+        starts = np.asarray(self.split.dialogue_offsets)
+        self.sizes = np.diff(self.split.turn_offsets)
+        """[turns]: tokens in each turn, without END."""
+        self.position = np.arange(len(self.sizes)) - np.repeat(starts[:-1], np.diff(starts))
+        """[turns]: each turn's place in its dialogue."""
+        self.labels = np.full(len(self.sizes), ABSENT)
+        if label_set in corpus.label_names:
+            own = [labels.index(name) if name in labels else ABSENT for name in corpus.label_names[label_set]]
+            self.labels = np.array([*own, ABSENT])[self.split.labels[label_set]]
+        self.turns = np.arange(len(self.sizes))
+        self.replies = np.flatnonzero(self.position > 0)
+        self.openers = np.flatnonzero(self.position == 0)
+
+    def utterances(self, turns: np.ndarray) -> Utterances:
+        sizes = np.minimum(self.sizes[turns], TURN_LIMIT - 1)
+        columns = np.arange(sizes.max(initial=0) + 1)
+        inside = columns < sizes[:, None]
+        tokens = np.where(columns == sizes[:, None], END, PAD)
+        tokens[inside] = self._ids[self.split.tokens[(self.split.turn_offsets[turns, None] + columns)[inside]]]
+        return Utterances(torch.from_numpy(tokens), torch.from_numpy(sizes + 1)).to(self.device)
+
+    def context(self, turns: np.ndarray, slots: int = HISTORY) -> Context:
+        """What came before each of `turns`, asking for the label that it really had."""
+        position = self.position[turns]
+        ago = np.arange(max(1, min(slots, position.max(initial=0))), 0, -1)
+        earlier = np.where(ago <= position[:, None], turns[:, None] - ago, ABSENT)
+        used = np.unique(earlier[earlier != ABSENT])
+        history = np.where(earlier == ABSENT, ABSENT, np.searchsorted(used, earlier))
+        speakers = self.split.speakers[earlier] != self.split.speakers[turns, None]
+        rows = (history, speakers, self.labels[turns], position)
+        return Context(self.utterances(used), *(torch.from_numpy(a).long().to(self.device) for a in rows))
+
+    def batch(self, turns: np.ndarray, slots: int = HISTORY) -> Batch:
+        return Batch(self.context(turns, slots), self.utterances(turns))
+
+    def shuffled(self, turns: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """`turns` with their runs in random order."""
+        run = np.cumsum(self.position % RUN == 0)[turns]
+        return turns[np.argsort(random.permutation(run.max(initial=0) + 1)[run], kind="stable")]
+
+    def in_batches(self, turns: np.ndarray, tokens: int) -> list[np.ndarray]:
+        """`turns`, in order, cut into batches of about `tokens` reply tokens."""
+        batch = np.cumsum(self.sizes[turns] + 1) // tokens
+        return np.split(turns, np.flatnonzero(np.diff(batch)) + 1) if len(turns) else []
+
+    def draw(self, turns: np.ndarray, count: int, random: np.random.Generator, run: int = 4) -> np.ndarray:
+        """`count` of `turns`, each equally likely, in short consecutive runs."""
+        starts = random.integers(len(turns), size=-(-count // run))
+        return turns[(starts[:, None] + np.arange(run)).ravel()[:count] % len(turns)]
+
+    def counts(self) -> np.ndarray:
+        """[vocabulary]: how often each id occurs, END included."""
+        counts = np.zeros(max(len(self.vocabulary), self._ids.max(initial=0) + 1), dtype=np.int64)
+        counts[self._ids] = np.bincount(self.split.tokens, minlength=len(self._ids))
+        counts[END] = len(self.sizes)
+        return counts[: len(self.vocabulary)]
+
+    @cached_property
+    def _word_tokens(self) -> np.ndarray:
+        return np.array([is_word(word) for word in self.corpus.words], dtype=bool)[self.split.tokens]
+
+    @cached_property
+    def word_counts(self) -> np.ndarray:
+        """[turns]: words in each turn, without punctuation."""
+        return np.diff(np.concatenate([[0], np.cumsum(self._word_tokens)])[self.split.turn_offsets])
+
+    @cached_property
+    def keys(self) -> list[bytes]:
+        """For each turn, a value that is equal for equal words, ignoring punctuation."""
+        words = np.asarray(self.split.tokens)[self._word_tokens]
+        data = words.tobytes()
+        ends = (np.cumsum(self.word_counts) * words.itemsize).tolist()
+        return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def unseen_replies(self, train: "Examples") -> np.ndarray:
+        """The replies that do not follow the same turn anywhere in `train`."""
+        seen = {(train.keys[turn - 1], train.keys[turn]) for turn in train.replies.tolist()}
+        fresh = [(self.keys[turn - 1], self.keys[turn]) not in seen for turn in self.replies.tolist()]
+        return self.replies[np.array(fresh, dtype=bool)]
+
+    def unseen_openers(self, train: "Examples") -> np.ndarray:
+        """The distinct first turns that open no dialogue of `train`."""
+        seen = {train.keys[turn] for turn in train.openers.tolist()}
+        firsts = {self.keys[turn]: turn for turn in reversed(self.openers.tolist())}
+        return np.array(sorted(turn for key, turn in firsts.items() if key not in seen), dtype=np.int64)
+
+    def commonest_replies(self, count: int) -> np.ndarray:
+        """One turn for each of the commonest replies, ignoring punctuation."""
+        example = {self.keys[turn]: turn for turn in reversed(self.replies.tolist())}
+        tally = Counter(self.keys[turn] for turn in self.replies.tolist() if self.keys[turn])
+        return np.array([example[key] for key, _ in tally.most_common(count)], dtype=np.int64)

@@ -1,0 +1,47 @@
+"""How replies are chosen."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from annotated_types import Ge, Gt, Le
+
+from rejoinder.settings.base import Settings, Weight, Whole
+from rejoinder.settings.model import MaxTokens
+
+Temperature = Annotated[float, Ge(0.001), Le(1000)]
+
+
+@dataclass(frozen=True)
+class Decoding(Settings):
+    decode: Literal["greedy", "beam", "sample"] = "sample"
+    """How to choose each reply."""
+    temperature: Temperature = 1.0
+    """Sampling: below 1 is safer, above 1 is wilder."""
+    top_k: Whole = 0
+    """Sampling: keep only the k likeliest tokens; 0 keeps all."""
+    top_p: Annotated[float, Gt(0), Le(1)] = 1.0
+    """Sampling: keep the fewest tokens that hold this much probability."""
+    shortlist: Whole = 0
+    """Sampling: keep only this many of the commonest words, which is faster; 0 keeps all."""
+    beam: Annotated[int, Ge(1), Le(1000)] = 5
+    """Beam search: how many replies to keep in play."""
+    rerank: Weight = 0.0
+    """Beam search: rerank by mutual information, with this weight on the backward model."""
+    max_tokens: MaxTokens | None = None
+    """Cut replies off at this length; by default, the model's own cap."""
+
+    @property
+    def reshapes(self) -> bool:
+        """Whether sampling needs every word's probability, and so cannot skip the rare words."""
+        return self.temperature != 1 or self.top_k > 0 or self.top_p < 1 or self.shortlist > 0
+
+    def conflict(self) -> str | None:
+        if self.rerank and self.decode != "beam":
+            return "--rerank needs --decode beam."
+        if self.reshapes and self.decode != "sample":
+            return "--temperature, --top-k, --top-p and --shortlist need --decode sample."
+        return None
+
+
+GREEDY = Decoding("greedy")
+SAMPLE = Decoding("sample")
