@@ -12,7 +12,9 @@ from rejoinder.corpora.tokeniser import is_word, tokenise
 from rejoinder.settings.corpus import CorpusSettings
 
 # Only styling tags: other text in angle brackets, "<s>" included, is what somebody wrote.
-_STYLE_TAG = re.compile(r"</? ?(?:[ibu]|em|strong|pre|html|(?:font|span)\b[^<>]{0,200}) ?>", re.IGNORECASE)
+_STYLE_TAG = re.compile(
+    r"<(?:/ ?)?(?:[ibu]|em|strong|pre|html|(?:font|span)\b[^<>]{0,200}) ?>", re.IGNORECASE
+)
 _LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:amp|quot|apos|lt|gt|nbsp|#\d{1,6}|#x[0-9a-fA-F]{1,5});")
 

@@ -20,12 +20,18 @@ from rejoinder.errors import RejoinderError
 
 MAX_FILE_BYTES = 1 << 30
 
+# Offered DOS, Mac and mainframe code pages too, the detector picks them for short Windows files.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1257))),
+    *("gb18030", "big5", "euc-jp", "koi8-r"),
+)
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # zipfile raises RuntimeError for a password, and its subclass for a compression method it lacks.
 READ_ERRORS = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
-@dataclass(frozen=True)
+@dataclass
 class File:
     """A file on disk or in an archive, decompressed as it is read."""
 
@@ -35,6 +41,9 @@ class File:
     """Its full path, for messages."""
     opener: Callable[[], IO[bytes]]
     encoding: str | None = None
+    was_read: bool = False
+    guessed_encoding: str | None = None
+    """Set once the file has been read in a code page that was detected, not named."""
 
     @classmethod
     def at(cls, path: str | Path, name: str | None = None, encoding: str | None = None) -> "File":
@@ -60,6 +69,7 @@ class File:
             raise RejoinderError(f"{self.place}: cannot be read: {cause}.") from error
 
     def data(self) -> bytes:
+        self.was_read = True
         content = io.BytesIO()
         with self.open() as stream:
             while block := stream.read(1 << 20):
@@ -82,6 +92,8 @@ class File:
     def lines(self) -> Iterator[tuple[int, str]]:
         """Numbered lines; any line end becomes a newline."""
         stream = self._decoder(self.data(), "strict")
+        if not (self.encoding or stream.encoding.lower().startswith(("utf", "ascii"))):
+            self.guessed_encoding = stream.encoding
         number = 0
         try:
             for number, line in enumerate(stream, 1):
@@ -96,10 +108,11 @@ class File:
             ) from error
 
     def _decoder(self, data: bytes, errors: str) -> io.TextIOWrapper:
-        encoding = self.encoding or chardet.detect(data, max_bytes=len(data) + 1)["encoding"]
-        if encoding is None:
-            raise RejoinderError(f"{self.place}: is not a text file.")
-        return io.TextIOWrapper(io.BytesIO(data), encoding, errors)
+        encoding = (
+            self.encoding
+            or (chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"])
+        )
+        return io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8", errors)
 
 
 def parse_json(text: str, file: File, line: int = 1) -> Any:

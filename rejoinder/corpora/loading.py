@@ -4,11 +4,11 @@ import io
 import logging
 from collections.abc import Iterable
 from difflib import get_close_matches
-from importlib import import_module
 from pathlib import Path
 
 from tqdm import tqdm
 
+from rejoinder.corpora import starter
 from rejoinder.corpora.archives import files_on_disk, unpacked
 from rejoinder.corpora.cache import cache_key, cached
 from rejoinder.corpora.cleaning import clean
@@ -16,10 +16,11 @@ from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.dialogue import Dialogue
 from rejoinder.corpora.download import fetch_dailydialog
 from rejoinder.corpora.files import File
-from rejoinder.corpora.formats import read_dialogues
+from rejoinder.corpora.formats import companions, format_named, read_dialogues
 from rejoinder.corpora.packing import pack
 from rejoinder.corpora.report import Report
 from rejoinder.errors import RejoinderError
+from rejoinder.runtime.terminal import plain
 from rejoinder.settings.corpus import CorpusSettings
 
 BUILT_IN = ("starter", "dailydialog")
@@ -40,23 +41,31 @@ def load_corpus(name: str | Path, settings: CorpusSettings = CorpusSettings()) -
     else:
         path = _existing(name)
         corpus = _load_path(str(path), path, settings)
+    _announce(corpus.report)
+    return corpus
+
+
+def _announce(report: Report) -> None:
     skipped: dict[str, int] = {}
-    for note in corpus.report.notes:
+    for note in report.notes:
+        if note.action == "decoded":
+            logger.info("Read %s %s.", plain(", ".join(note.examples)), note.reason)
         if note.action == "skipped":
             skipped[note.unit] = skipped.get(note.unit, 0) + note.count
     if skipped:
         counts = ", ".join(f"{unit}: {count:,}" for unit, count in skipped.items())
         logger.info("Skipped while reading the corpus: %s. `rejoinder corpus inspect` says why.", counts)
-    return corpus
 
 
 def _check(settings: CorpusSettings) -> None:
+    if settings.format is not None:
+        format_named(settings.format)
     if settings.encoding is not None:
         try:
             io.TextIOWrapper(io.BytesIO(), settings.encoding)
         except (LookupError, ValueError) as error:
             raise RejoinderError(f"Unknown encoding {settings.encoding!r}. Try utf-8 or cp1252.") from error
-    if settings.dialogue_turns not in (None, 0) and (settings.dialogue_turns or 0) < 2:
+    if settings.dialogue_turns and settings.dialogue_turns < 2:
         raise RejoinderError("--dialogue-turns must be at least 2, or 0 to leave dialogues whole.")
     if not 0 <= settings.held_out_share <= 0.4:
         raise RejoinderError("--held-out-share must be between 0 and 0.4.")
@@ -80,13 +89,14 @@ def _existing(name: str | Path) -> Path:
 
 
 def _load_starter(settings: CorpusSettings) -> Corpus:
-    starter = import_module("rejoinder.corpora.starter")
     key = cache_key(map(File.at, starter.GRAMMAR_FILES), settings)
     return cached("starter", key, lambda: _prepare("starter", starter.dialogues(), settings, Report()))
 
 
 def _load_path(name: str, path: Path, settings: CorpusSettings) -> Corpus:
-    found = files_on_disk(path, settings.encoding)
+    if not (path.is_dir() or path.is_file()):
+        raise RejoinderError(f"{path}: is a pipe or a device. A corpus is read twice, so save it to a file.")
+    found = [file for root in (path, *companions(path)) for file in files_on_disk(root, settings.encoding)]
 
     def prepare() -> Corpus:
         report = Report()
@@ -97,5 +107,7 @@ def _load_path(name: str, path: Path, settings: CorpusSettings) -> Corpus:
 
 
 def _prepare(name: str, dialogues: Iterable[Dialogue], settings: CorpusSettings, report: Report) -> Corpus:
-    with tqdm(dialogues, "Reading", unit=" dialogues", delay=1, leave=False, disable=None) as progress:
+    # None leaves it to tqdm, which draws only on a terminal.
+    disable = None if logger.isEnabledFor(logging.INFO) else True
+    with tqdm(dialogues, "Reading", unit=" dialogues", delay=1, leave=False, disable=disable) as progress:
         return pack(name, clean(progress, settings, report), settings, report)

@@ -8,7 +8,7 @@ out of the held-out side instead.
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -116,28 +116,26 @@ def _turns(parts: list[Part]) -> int:
 
 def _by_source(
     groups: list[list[Part]], keys: list[bytes], settings: CorpusSettings
-) -> Iterator[tuple[Part, int]]:
+) -> list[tuple[Part, int]]:
     seed = str(settings.split_seed).encode()
     waiting = sorted(groups, key=lambda group: hashlib.blake2b(seed + keys[group[0].dialogue]).digest())
     target = settings.held_out_share * sum(map(_turns, groups))
-    for side in (TEST, VALIDATION) if target else ():
-        room, taken, left = target, [], []
-        for group in waiting:
-            size = _turns(group)
-            # A source is taken when that brings the split nearer its share.
-            if size < 2 * room:
-                taken.append(group)
-                room -= size
-            else:
-                left.append(group)
-        # Validation and train each still need a source after test has had its pick.
-        while len(left) < side:
-            left.append(taken.pop())
-        if not taken:
-            taken.append(left.pop(min(range(len(left)), key=lambda index: _turns(left[index]))))
-        yield from ((part, side) for group in taken for part in group)
-        waiting = left
-    yield from ((part, TRAIN) for group in waiting for part in group)
+    sides: list[list[list[Part]]] = [[] for _ in SPLITS]
+    largest = max(waiting, key=_turns)
+    room = {VALIDATION: target, TEST: target}
+    for group in waiting:
+        side = max(room, key=room.__getitem__)
+        # A source is held out when that brings the split nearer its share.
+        if group is not largest and _turns(group) < 2 * room[side]:
+            room[side] -= _turns(group)
+            sides[side].append(group)
+        else:
+            sides[TRAIN].append(group)
+    for side in room:
+        if target and not sides[side]:
+            sides[TRAIN].sort(key=_turns, reverse=True)
+            sides[side].append(sides[TRAIN].pop())
+    return [(part, side) for side, members in enumerate(sides) for group in members for part in group]
 
 
 def _contiguous(layout: Layout, group: list[Part], share: float, report: Report) -> list[tuple[Part, int]]:

@@ -42,6 +42,7 @@ _EMOTICONS = frozenset([":)", ":(", ";)", ":-)", ":-(", ";-)", ":d", ":p", ":/",
 _CLITICS = frozenset(["s", "d", "ll", "re", "ve"])
 _ELISIONS = frozenset([("i", "m"), ("o", "clock"), ("ma", "am"), ("c", "mon"), ("y", "all")])
 
+_CAPITALISED = frozenset(["i", "mr", "mrs", "ms", "dr"])
 _SENTENCE_ENDS = frozenset(".?!")
 _CLOSERS = frozenset([*".,?!;:%)]}", "..."])
 _OPENERS = frozenset("([{$£€¥#@¿¡")
@@ -87,10 +88,11 @@ def detokenise(tokens: Iterable[str]) -> str:
             (open_quotes.add if opens else open_quotes.discard)(token)
         initials = _continues_initials(words, index)
         unspaced = _IS_UNSPACED.match(token) and _IS_UNSPACED.match(previous)
-        if not (glued or closes or initials or unspaced):
+        dots = token.startswith(".") and previous.endswith(".")
+        if dots or not (glued or closes or initials or unspaced):
             pieces.append(" ")
-        capital = (sentence_start and not initials) or token == "i" or token.startswith("i'")
-        pieces.append(token.capitalize() if capital and _PLAIN_WORD.fullmatch(token) else token)
+        capital = (sentence_start and not initials) or token in _CAPITALISED or token.startswith("i'")
+        pieces.append(_capitalised(token) if capital else token)
         if token in _SENTENCE_ENDS:
             sentence_start = token != "." or not _continues_initials(words, index - 1)
         elif is_word(token):
@@ -123,6 +125,12 @@ def _join_contractions(tokens: list[str]) -> list[str]:
 def _contracts(stem: str, ending: str) -> bool:
     fits = ending in _CLITICS or (ending == "t" and stem.endswith("n")) or (stem, ending) in _ELISIONS
     return fits and _PLAIN_WORD.fullmatch(stem) is not None
+
+
+def _capitalised(token: str) -> str:
+    """Addresses stay as they are, and so do letters such as "ß" that would not come back."""
+    capital = token.capitalize()
+    return capital if capital.lower() == token and _PLAIN_WORD.fullmatch(token) else token
 
 
 def _continues_initials(tokens: list[str], index: int) -> bool:

@@ -16,33 +16,35 @@ _CODES = {
     "act": {str(code): name for code, name in enumerate(ACTS, 1)},
     "emotion": {str(code): name for code, name in enumerate(EMOTIONS)},
 }
+_JSON_SUFFIXES = (".json", ".jsonl")
 TEXT_NAME = re.compile(r"dialogues_(train|validation|test|text)\.txt")
 
 
 def read(files: Sequence[File], settings: CorpusSettings, report: Report) -> Iterator[Dialogue]:
     by_path = {file.path: file for file in files}
     texts = [file for file in files if TEXT_NAME.fullmatch(file.path.name)]
-    texts = texts or [file for file in files if file.path.suffix in (".json", ".jsonl")] or list(files)
     # The authors' archive holds every dialogue twice: once in a split, and once in dialogues_text.txt.
     texts = [file for file in texts if file.path.name != "dialogues_text.txt"] or texts
-    used: set[PurePosixPath] = set()
-    seen: set[str] = set()
-    for file in texts:
-        if file.path.name in seen:
-            continue
-        seen.add(file.path.name)
-        used.add(file.path)
-        if file.path.suffix in (".json", ".jsonl"):
+    # A zip and the folder that it was unpacked to are one copy.
+    texts = list({file.path.name: file for file in texts}.values())
+    texts = texts or [file for file in files if file.path.suffix in _JSON_SUFFIXES] or list(files)
+    # Words are numbered as they are met, so a fixed order gives every form of the corpus the same arrays.
+    for file in sorted(texts, key=lambda file: (_split_of(file) or "", file.name)):
+        if file.path.suffix in _JSON_SUFFIXES:
             yield from _read_parlai(file)
             continue
-        part = file.path.stem.removeprefix("dialogues").removesuffix("_text")
-        paths = {name: file.path.with_name(f"dialogues_{name}{part}.txt") for name in _CODES}
-        used.update(paths.values())
-        label_files = {name: by_path[path] for name, path in paths.items() if path in by_path}
-        yield from _read_text(file, label_files, SPLIT_SPELLINGS.get(part.lstrip("_")), report)
-    for file in files:
-        if file.path not in used:
-            report.skip("files", "not part of DailyDialog's dialogues, or a second copy", file.name)
+        paths = {key: file.path.with_name(name) for key, name in label_file_names(file.path.name).items()}
+        label_files = {key: by_path[path] for key, path in paths.items() if path in by_path}
+        yield from _read_text(file, label_files, _split_of(file), report)
+
+
+def label_file_names(text_name: str) -> dict[str, str]:
+    part = PurePosixPath(text_name).stem.removeprefix("dialogues").removesuffix("_text")
+    return {key: f"dialogues_{key}{part}.txt" for key in _CODES}
+
+
+def _split_of(file: File) -> str | None:
+    return SPLIT_SPELLINGS.get(file.path.stem.removeprefix("dialogues_"))
 
 
 def _read_text(
@@ -61,7 +63,7 @@ def _read_text(
         texts = line.removesuffix("__eou__").split("__eou__")
         labels = {name: _decode(name, label_files[name], *rows[index]) for name, rows in codes.items()}
         for name in [name for name, values in labels.items() if len(values) != len(texts)]:
-            # The published dialogues_text.txt has such a line, so one cannot be fatal.
+            # The text is still good, so only this dialogue's labels are lost.
             report.skip("labels", "not one for each utterance", file.line(number), len(labels.pop(name)))
         turns = (Turn(text, None, {name: labels[name][i] for name in labels}) for i, text in enumerate(texts))
         yield Dialogue(tuple(turns), f"{split or 'dialogue'}-{index + 1}", split)
@@ -87,7 +89,7 @@ def _read_parlai(file: File) -> Iterator[Dialogue]:
             isinstance(entry, dict) and isinstance(entry.get("text"), str) for entry in entries
         ):
             raise RejoinderError(f'{file.line(number)}: needs a "dialogue" list of objects with "text".')
-        split = SPLIT_SPELLINGS.get(file.path.stem) or split_named(record.get("fold"), file.line(number))
+        split = _split_of(file) or split_named(record.get("fold"), file.line(number))
         turns = []
         for entry in entries:
             labels = {name: str(entry[name]) for name in _CODES if entry.get(name)}

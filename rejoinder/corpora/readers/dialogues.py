@@ -26,12 +26,12 @@ def read(file: File, settings: CorpusSettings, report: Report) -> Iterator[Dialo
         )
 
 
-def turn_labels(entry: dict[str, object], reserved: tuple[str, ...], label: str | None) -> dict[str, str]:
+def _labels(entry: dict[str, object], label: str | None) -> dict[str, str]:
     """Every other string is a label; a whole number is one only under "act" or the key that was asked for."""
     return {
         key: name
         for key, value in entry.items()
-        if key not in reserved
+        if key not in ("text", "speaker")
         and (isinstance(value, str) or (isinstance(value, int) and key in ("act", label)))
         and (name := scalar(value))
     }
@@ -42,5 +42,5 @@ def _turn(entry: object, settings: CorpusSettings, place: str, index: int) -> Tu
         return Turn(entry)
     if not isinstance(entry, dict) or not isinstance(entry.get("text"), str):
         raise RejoinderError(f'{place}: turn {index} must be a string, or an object with a "text" string.')
-    labels = turn_labels(entry, ("text", "speaker"), settings.label)
+    labels = _labels(entry, settings.label)
     return Turn(entry["text"], scalar(entry.get("speaker")), labels)

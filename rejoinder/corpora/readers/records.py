@@ -36,6 +36,12 @@ def scalar(value: object) -> str | None:
     return (str(value).strip() or None) if isinstance(value, str | int | float) else None
 
 
+def requested_labels(fields: dict[str, Any], label: str | None) -> dict[str, str]:
+    """The usual label sets and the one asked for. Other metadata, such as ids and dates, is not labels."""
+    wanted = ("act", "emotion", label and label.lower())
+    return {key.lower(): name for key in fields if key.lower() in wanted and (name := scalar(fields[key]))}
+
+
 def _is_json_lines(file: File, first_line: str) -> bool:
     try:
         json.loads(first_line)

@@ -1,0 +1,66 @@
+"""A corpus back out as a dialogue file of cleaned, tokenised text."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TextIO
+
+import numpy as np
+
+from rejoinder.corpora.corpus import Corpus
+from rejoinder.errors import RejoinderError
+
+
+@dataclass(frozen=True)
+class ModelLabels:
+    """A label set that a model assigned. It replaces any set of the same name."""
+
+    name: str
+    names: Sequence[str]
+    indices: Mapping[str, np.ndarray]
+    """By split, [turns] indices into `names`; -1 for a turn without one. Empty splits may be left out."""
+
+
+def write_corpus(corpus: Corpus, handle: TextIO, labels: ModelLabels | None = None) -> int:
+    """Writes one dialogue a line, and returns how many. Loading the file gives the same splits back."""
+    count = 0
+    for split in corpus.splits:
+        for record in dialogue_records(corpus, split, labels):
+            handle.write(json.dumps(record, ensure_ascii=False).encode(errors="replace").decode() + "\n")
+            count += 1
+    return count
+
+
+def dialogue_records(
+    corpus: Corpus, name: str, labels: ModelLabels | None = None
+) -> Iterator[dict[str, Any]]:
+    """The dialogues of one split, as the JSON objects of a dialogue file."""
+    split = corpus.splits[name]
+    if len(split.speakers) == 0:
+        return
+    columns: dict[str, tuple[Sequence[str], np.ndarray]]
+    columns = {key: (names, split.labels[key]) for key, names in corpus.label_names.items()}
+    marked = list(corpus.model_labelled)
+    if labels is not None:
+        if len(labels.indices[name]) != len(split.speakers):
+            raise ValueError(f"{name} has {len(split.speakers)} turns but {len(labels.indices[name])} labels")
+        columns[labels.name] = (labels.names, labels.indices[name])
+        marked = sorted({*marked, labels.name})
+    if "text" in columns:
+        raise RejoinderError('A label set named "text" cannot be written to a dialogue file.')
+    for index, (start, end) in enumerate(pairwise(split.dialogue_offsets.tolist())):
+        turns = []
+        for turn in range(start, end):
+            tokens = split.tokens[split.turn_offsets[turn] : split.turn_offsets[turn + 1]].tolist()
+            speaker = (
+                str(split.speakers[turn])
+                if split.speaker_ids is None
+                else corpus.speaker_names[split.speaker_ids[turn]]
+            )
+            named = {
+                key: names[column[turn]] for key, (names, column) in columns.items() if column[turn] >= 0
+            }
+            turns.append({"speaker": speaker, "text": " ".join(corpus.words[t] for t in tokens), **named})
+        mark = {"model_labelled": marked} if marked else {}
+        yield {"id": split.ids[index] if split.ids else str(index + 1), "split": name, **mark, "turns": turns}
