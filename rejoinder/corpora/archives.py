@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -34,8 +34,10 @@ def files_on_disk(root: Path, encoding: str | None = None) -> list[File]:
 @contextmanager
 def unpacked(found: list[File], report: Report) -> Iterator[list[File]]:
     """The same files with every archive replaced by its members, readable until the block ends."""
-    with ExitStack() as stack:
-        unpacker = _Unpacker(stack, report)
+    with (
+        tempfile.TemporaryDirectory(prefix="rejoinder-") as folder,
+        closing(_Unpacker(Path(folder), report)) as unpacker,
+    ):
         yield [member for file in found for member in unpacker.expand(file, 0)]
 
 
@@ -45,10 +47,10 @@ def _is_hidden(name: str) -> bool:
 
 
 class _Unpacker:
-    def __init__(self, stack: ExitStack, report: Report) -> None:
-        self.stack = stack
+    def __init__(self, folder: Path, report: Report) -> None:
         self.report = report
-        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rejoinder-")))
+        self.folder = folder
+        self.current: zipfile.ZipFile | None = None
         self.members = 0
         self.size = 0
 
@@ -66,14 +68,27 @@ class _Unpacker:
             yield from self.expand(member, depth + 1)
 
     def _zip(self, file: File, depth: int) -> Iterator[File]:
-        stream = self.stack.enter_context(file.opener())
-        if depth:
-            stream = self.stack.enter_context(self._copy(stream).open("rb"))
-        archive = self.stack.enter_context(zipfile.ZipFile(stream))
-        for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
+        with file.opener() as stream:
+            path = self._copy(stream) if depth else Path(file.place)
+        for entry in sorted(self._archive(path).infolist(), key=lambda entry: entry.filename):
             if not entry.is_dir() and self._admit(file, entry.filename, entry.file_size):
                 name, place = f"{file.name}/{entry.filename}", f"{file.place}/{entry.filename}"
-                yield File(name, place, partial(archive.open, entry), file.encoding)
+                yield File(name, place, partial(self._member, path, entry), file.encoding)
+
+    def _member(self, path: Path, entry: zipfile.ZipInfo) -> IO[bytes]:
+        return self._archive(path).open(entry)
+
+    def _archive(self, path: Path) -> zipfile.ZipFile:
+        """Only one is kept open: a folder may hold more zipped subtitles than a process has handles."""
+        if self.current is None or self.current.filename != str(path):
+            self.close()
+            self.current = zipfile.ZipFile(path)
+        return self.current
+
+    def close(self) -> None:
+        if self.current is not None:
+            self.current.close()
+        self.current = None
 
     def _tar(self, file: File) -> list[File]:
         members = []

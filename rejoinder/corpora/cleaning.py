@@ -16,6 +16,7 @@ _STYLE_TAG = re.compile(
     r"<(?:/ ?)?(?:[ibu]|em|strong|pre|html|(?:font|span)\b[^<>]{0,200}) ?>", re.IGNORECASE
 )
 _LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ENTITY = re.compile(r"&(?:amp|quot|apos|lt|gt|nbsp|#\d{1,6}|#x[0-9a-fA-F]{1,5});")
 
 
@@ -35,6 +36,8 @@ class CleanDialogue:
 
 
 def strip_markup(text: str) -> str:
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
     if "<" in text:
         text = _STYLE_TAG.sub("", _LINE_BREAK.sub(" ", text))
     return _ENTITY.sub(lambda match: html.unescape(match[0]), text) if "&" in text else text
@@ -70,7 +73,7 @@ def _tokenised(dialogue: Dialogue, settings: CorpusSettings, report: Report, pla
     for index, turn in enumerate(dialogue.turns):
         text = strip_markup(turn.text)
         if text != turn.text:
-            report.note("cleaned", "utterances", "HTML styling tags or entities", place)
+            report.note("cleaned", "utterances", "HTML styling, entities or colour codes", place)
         tokens = tokenise(text)
         if settings.drop_punctuation:
             tokens = list(filter(is_word, tokens))

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
 
 from rejoinder.corpora.corpus import Corpus, Split
+from rejoinder.corpora.splitting import bare_spellings
 from rejoinder.corpora.tokeniser import is_word
 from rejoinder.corpora.writing import dialogue_records
 
@@ -22,8 +23,8 @@ def describe(corpus: Corpus, label: str | None = None) -> dict[str, Any]:
     splits = corpus.splits.values()
     label_sets = {key: _label_counts(corpus, key) for key in corpus.label_names}
     label = label or ("act" if "act" in label_sets else None)
-    word_mask = np.fromiter(map(is_word, corpus.words), bool, len(corpus.words))
-    spoken = {name: list(_dialogues(split, word_mask)) for name, split in corpus.splits.items()}
+    letters = bare_spellings(corpus.words)
+    spoken = {name: list(_dialogues(split, letters)) for name, split in corpus.splits.items()}
     samples = islice(dialogue_records(corpus, "train"), _SAMPLE_DIALOGUES)
     return {
         "name": corpus.name,
@@ -47,7 +48,7 @@ def describe(corpus: Corpus, label: str | None = None) -> dict[str, Any]:
         "dialogue_turns": _spread([split.dialogue_offsets for split in splits]),
         "unknown_word_rate": _unknown_rate(corpus),
         "test_overlap": _overlap(spoken["train"], spoken["test"]),
-        "common_replies": _common_replies(corpus, [turns for split in spoken.values() for turns in split]),
+        "common_replies": _common_replies(corpus, spoken),
         "samples": [{**sample, "turns": sample["turns"][:_SAMPLE_TURNS]} for sample in samples],
         **asdict(corpus.report),
     }
@@ -77,13 +78,11 @@ def _unknown_rate(corpus: Corpus) -> float | None:
     return float(1 - seen[held_out].mean()) if len(held_out) else None
 
 
-def _dialogues(split: Split, word_mask: np.ndarray) -> Iterator[tuple[bytes, ...]]:
-    """Each turn's word indices as bytes, without punctuation."""
-    kept = word_mask[split.tokens]
-    words = split.tokens[kept].astype(np.int32, copy=False).tobytes()
-    ends = np.cumsum(kept)[split.turn_offsets[1:] - 1]
-    turns = [words[4 * start : 4 * end] for start, end in pairwise([0, *ends.tolist()])]
-    return (tuple(turns[start:end]) for start, end in pairwise(split.dialogue_offsets.tolist()))
+def _dialogues(split: Split, letters: list[bytes]) -> Iterator[tuple[bytes, ...]]:
+    """Each turn's letters, without case, spacing or punctuation."""
+    for first, last in pairwise(split.dialogue_offsets.tolist()):
+        bounds = pairwise(split.turn_offsets[first : last + 1].tolist())
+        yield tuple(b"".join(map(letters.__getitem__, split.tokens[a:b].tolist())) for a, b in bounds)
 
 
 def _overlap(train: list[tuple[bytes, ...]], test: list[tuple[bytes, ...]]) -> dict[str, int]:
@@ -98,9 +97,15 @@ def _overlap(train: list[tuple[bytes, ...]], test: list[tuple[bytes, ...]]) -> d
     }
 
 
-def _common_replies(corpus: Corpus, dialogues: list[tuple[bytes, ...]]) -> dict[str, int]:
-    counts = Counter(reply for turns in dialogues for reply in turns[1:] if reply)
-    return {
-        " ".join(corpus.words[index] for index in np.frombuffer(reply, np.int32)): count
-        for reply, count in counts.most_common(_COMMON_REPLIES)
-    }
+def _common_replies(corpus: Corpus, spoken: dict[str, list[tuple[bytes, ...]]]) -> dict[str, int]:
+    """Each is spelled as it first occurs."""
+    counts = Counter(reply for split in spoken.values() for turns in split for reply in turns[1:] if reply)
+    common = dict(counts.most_common(_COMMON_REPLIES))
+    spellings: dict[bytes, str] = {}
+    for name, dialogues in spoken.items():
+        split = corpus.splits[name]
+        for turn, reply in enumerate(chain.from_iterable(dialogues)):
+            if reply in common and reply not in spellings:
+                tokens = split.tokens[split.turn_offsets[turn] : split.turn_offsets[turn + 1]]
+                spellings[reply] = " ".join(filter(is_word, (corpus.words[token] for token in tokens)))
+    return {spellings[reply]: count for reply, count in common.items()}

@@ -14,8 +14,7 @@ from rejoinder.corpora.corpus import Corpus, Split
 from rejoinder.corpora.dialogue import SPLITS
 from rejoinder.corpora.readers.dailydialog import ACTS, EMOTIONS
 from rejoinder.corpora.report import Report
-from rejoinder.corpora.splitting import Layout, Part, assign_splits
-from rejoinder.corpora.tokeniser import is_word
+from rejoinder.corpora.splitting import Layout, Part, assign_splits, bare_spellings
 from rejoinder.errors import RejoinderError, unknown
 from rejoinder.settings.corpus import CorpusSettings
 
@@ -38,7 +37,7 @@ def pack(name: str, dialogues: Iterable[CleanDialogue], settings: CorpusSettings
         tokens=np.frombuffer(packer.tokens, np.int32),
         turn_offsets=np.frombuffer(packer.turn_offsets, np.int64),
         dialogue_offsets=np.frombuffer(packer.dialogue_offsets, np.int64),
-        is_word=np.fromiter(map(is_word, words), bool, len(words)),
+        letters=bare_spellings(words),
         ids=packer.ids,
         given=packer.given,
         sources=packer.sources,

@@ -14,6 +14,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import regex
 
 from rejoinder.corpora.dialogue import SPLITS
 from rejoinder.corpora.report import Report
@@ -23,8 +24,9 @@ TRAIN, VALIDATION, TEST = range(3)
 _FEWEST_SOURCES = 3
 _LONG_TURNS = 40
 """A shorter source or dialogue is never divided between splits."""
-_TELLING_WORDS = 6
+_TELLING_BYTES = 25
 """An utterance this long that two uploads share is the same line of the film, not a coincidence."""
+_PUNCTUATION = regex.compile(r"[^\p{L}\p{M}\p{N}\p{So}]+")
 
 
 @dataclass(frozen=True)
@@ -34,20 +36,25 @@ class Layout:
     tokens: np.ndarray
     turn_offsets: np.ndarray
     dialogue_offsets: np.ndarray
-    is_word: np.ndarray
-    """[words] bool."""
+    letters: Sequence[bytes]
+    """[words] as `bare_spellings` gives them."""
     ids: Sequence[str]
     given: Sequence[str | None]
     sources: Sequence[str | None]
     documents: Sequence[str | None]
 
-    def words(self, start: int, end: int) -> np.ndarray:
-        """The tokens of a range of turns, less punctuation, by which duplicates are told."""
+    def said(self, start: int, end: int) -> bytes:
+        """The letters of a range of turns."""
         tokens = self.tokens[self.turn_offsets[start] : self.turn_offsets[end]]
-        return tokens[self.is_word[tokens]]
+        return b"".join(map(self.letters.__getitem__, tokens.tolist()))
 
     def key(self, start: int, end: int) -> bytes:
-        return hashlib.blake2b(self.words(start, end).data, digest_size=12).digest()
+        return hashlib.blake2b(self.said(start, end), digest_size=12).digest()
+
+
+def bare_spellings(words: Sequence[str]) -> list[bytes]:
+    """Each token without punctuation. Texts whose tokens join to the same bytes are duplicates."""
+    return [_PUNCTUATION.sub("", word).encode() for word in words]
 
 
 class Part(NamedTuple):
@@ -170,8 +177,8 @@ def _without_retold(layout: Layout, placed: list[tuple[Part, int]], report: Repo
     earliest: dict[bytes, int] = {}
     kept = []
     for part, side in sorted(placed, key=lambda pair: pair[1]):
-        turns = (layout.words(turn, turn + 1) for turn in range(part.start, part.end))
-        lines = [words.tobytes() for words in turns if len(words) >= _TELLING_WORDS]
+        turns = (layout.said(turn, turn + 1) for turn in range(part.start, part.end))
+        lines = [line for line in turns if len(line) >= _TELLING_BYTES]
         if any(earliest.get(line, side) < side for line in lines):
             _skip(part, "held out, but another copy of its source has it in another split", report)
         else:

@@ -52,5 +52,6 @@ def _main_tiers(file: File) -> list[tuple[str, list[str]]]:
 
 
 def _speech(audible: str) -> str:
-    words = [word.lstrip('+/"') for word in _PROSODY.sub("", audible).split() if word not in _UNINTELLIGIBLE]
-    return " ".join(words)
+    """The parser leaves in what can be heard but is not words: `&=laughs`, `xxx`, and marks of intonation."""
+    words = _PROSODY.sub("", audible).split()
+    return " ".join(word.lstrip('+/"') for word in words if word[0] != "&" and word not in _UNINTELLIGIBLE)

@@ -58,6 +58,8 @@ def header_score(row: Sequence[str], settings: CorpusSettings) -> int:
 
 def no_text_column(header: Sequence[str], settings: CorpusSettings, place: str) -> RejoinderError:
     names = [cell[:40] for cell in header[:30] if cell]
+    if not names:
+        return RejoinderError(f"{place}: the table is empty.")
     if settings.text_column:
         return RejoinderError(f"{place}: {unknown('column', settings.text_column, names)}")
     return RejoinderError(

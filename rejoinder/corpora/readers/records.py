@@ -1,6 +1,7 @@
 """The records of a JSON or JSON Lines file, for the readers of formats that come as either."""
 
 import json
+import unicodedata
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -33,7 +34,9 @@ def records(file: File) -> Iterator[tuple[str, str, Any]]:
 
 def scalar(value: object) -> str | None:
     """An id or name that JSON may spell as a string or a number."""
-    return (str(value).strip() or None) if isinstance(value, str | int | float) else None
+    if not isinstance(value, str | int | float):
+        return None
+    return unicodedata.normalize("NFC", str(value).strip()) or None
 
 
 def requested_labels(fields: dict[str, Any], label: str | None) -> dict[str, str]:

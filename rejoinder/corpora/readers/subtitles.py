@@ -1,6 +1,7 @@
 """SRT, WebVTT and ASS subtitles, parsed by pysubs2."""
 
 import re
+import warnings
 from collections.abc import Iterator
 
 from rejoinder.corpora.dialogue import Dialogue
@@ -29,7 +30,9 @@ def read(file: File, settings: CorpusSettings, report: Report) -> Iterator[Dialo
         kind = "vtt" if opening.startswith("webvtt") or file.path.suffix == ".vtt" else "srt"
         text = _checked_cues(file, lines, kind)
     try:
-        events = pysubs2.SSAFile.from_string(text, format_=kind, keep_html_tags=True).events
+        # Its warnings are about margins and layers, which are not read.
+        with warnings.catch_warnings(action="ignore"):
+            events = pysubs2.SSAFile.from_string(text, format_=kind, keep_html_tags=True).events
     except (pysubs2.Pysubs2Error, ValueError) as error:
         raise RejoinderError(f"{file.place}: is not valid {kind.upper()}: {error}") from error
     if not events:
@@ -47,7 +50,7 @@ def read(file: File, settings: CorpusSettings, report: Report) -> Iterator[Dialo
 
 def _checked_cues(file: File, lines: list[tuple[int, str]], kind: str) -> str:
     """Timing and text lines only: pysubs2 would read a broken timing, a note or a cue's name as speech."""
-    kept = []
+    kept: list[str] = []
     in_cue = False
     for number, line in lines:
         if _TIMING[kind].match(line):

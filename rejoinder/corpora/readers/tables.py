@@ -1,6 +1,7 @@
 """Tables of one utterance a row, or one context and response a row."""
 
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ def read(file: File, settings: CorpusSettings, report: Report) -> Iterator[Dialo
 
 def _entries(sheet: Sheet, columns: Columns, report: Report) -> Iterator[_Entry]:
     header = sheet.header[1]
-    # Spellings that differ only in letter case are one label, or one speaker.
+    # Spellings that differ only in case, width or a final stop are one label, or one speaker.
     spellings: dict[str, dict[str, str]] = defaultdict(dict)
     spellings["act"].update((name, name) for name in ACTS)
     spellings["emotion"].update((name, name) for name in EMOTIONS)
@@ -58,7 +59,8 @@ def _entries(sheet: Sheet, columns: Columns, report: Report) -> Iterator[_Entry]
         return cells[index] if index is not None and index < len(cells) else ""
 
     def spelled(kind: str, index: int | None) -> str:
-        return spellings[kind].setdefault(cell(index).lower(), cell(index))
+        name = unicodedata.normalize("NFKC", cell(index))
+        return spellings[kind].setdefault(name.lower().removesuffix(".") or name, name)
 
     dialogue, split, source = "", None, None
     for number, cells in sheet.rows:
