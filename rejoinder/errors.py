@@ -15,3 +15,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> RejoinderError:
     hint = f"Did you mean {close[0]!r}? " if close else ""
     listing = f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
     return RejoinderError(f"Unknown {kind} {name!r}. {hint}{listing}")
+
+
+class Interrupted(RejoinderError):
+    """Ctrl-C or SIGTERM stopped a job after it had saved its work."""

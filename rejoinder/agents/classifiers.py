@@ -54,6 +54,6 @@ class Ranker(nn.Module):
     def forward(self, context: Context, replies: Utterances) -> tuple[Tensor, Tensor]:
         """[rows, width] for the contexts, and the same for the replies"""
         return (
-            self._join(self.for_context, self.reader(context).summary, context.said(context.history[:, -1])),
+            self._join(self.for_context, self.reader(context).summary, context.last()),
             self._join(self.for_reply, self.reader.utterances(replies), replies),
         )

@@ -100,7 +100,7 @@ def beam_search(
 
 def backward_log_probs(backward: Policy, context: Context, replies: Utterances) -> tuple[Tensor, Tensor]:
     """log p(last turn | reply) under a backward model, and the last turn's length; each [rows]."""
-    last = context.said(context.history[:, -1]).trimmed()
+    last = context.last()
     return backward.log_probs(Context.after(replies), last).sum(1), last.lengths
 
 

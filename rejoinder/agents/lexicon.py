@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from rejoinder.agents.layers import linear
 from rejoinder.corpora.utterances import UNKNOWN
 
-CUTOFFS = (500, 3000)
+CUTOFFS = (512, 2048, 6144)
 
 
 class Lexicon(nn.Module):
@@ -24,7 +24,7 @@ class Lexicon(nn.Module):
         self.size, self.width = size, width
         self.edges = [0, *(cutoff for cutoff in cutoffs if cutoff < size), size]
         self.spans = list(pairwise(self.edges))
-        widths = [max(2, width >> index) for index in range(len(self.spans))]
+        widths = [max(2, width >> min(index, 2)) for index in range(len(self.spans))]
         self.tables = nn.ParameterList(
             torch.randn(end - start, narrow) * width**-0.5
             for (start, end), narrow in zip(self.spans, widths, strict=True)

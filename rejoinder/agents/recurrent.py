@@ -16,9 +16,12 @@ from rejoinder.agents.packing import Packing
 from rejoinder.agents.policy import Policy, State
 from rejoinder.agents.reader import Reader
 from rejoinder.agents.softmax import Softmax
-from rejoinder.corpora.context import Context
+from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.settings.model import Architecture
+
+LABEL_DROPOUT = 0.03
+"""Teaches the NCM to score replies without a label too, which some rewards ask of it."""
 
 
 class RecurrentPolicy(Policy):
@@ -49,7 +52,10 @@ class RecurrentPolicy(Policy):
         condition, state = self.dropout(reading.summary), State()
         if self.labels:
             state["next_label"] = self.next_label(condition)
-            condition = torch.cat([condition, self.label_vectors[context.label]], 1)
+            label = context.label
+            if self.training:
+                label = label.masked_fill(torch.rand(len(label), device=label.device) < LABEL_DROPOUT, ABSENT)
+            condition = torch.cat([condition, self.label_vectors[label]], 1)
         bridged = self.bridge(condition).view(len(context), -1, self.shape.width)
         state.update(condition=bridged[:, 0], cells=bridged[:, 1:])
         if reading.memory is not None and reading.visible is not None:

@@ -7,6 +7,8 @@ Under a `Decoding` the distribution is the policy's: the special tokens are bann
 reply's first token. Without one it is the plain likelihood, which perplexity uses.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -14,7 +16,7 @@ from torch import Tensor, nn
 from rejoinder.agents.layers import linear
 from rejoinder.agents.lexicon import Lexicon
 from rejoinder.corpora.utterances import END
-from rejoinder.settings.decoding import Decoding
+from rejoinder.settings.decoding import SAMPLE, Decoding
 
 NEVER = float("-inf")
 
@@ -43,30 +45,38 @@ class Softmax(nn.Module):
         for tail in self.tails:
             self.tail_bias[tail - 1] = parts[tail].sum().log() - centre
 
-    def _head(self, features: Tensor, first: Tensor | None) -> Tensor:
-        """[n, common words + tails] log-probabilities, under the bans unless `first` [n] is None."""
+    def _head_logits(self, features: Tensor, first: Tensor | None) -> Tensor:
+        """[n, common words + tails], under the bans unless `first` [n] is None."""
         weight = torch.cat([self.lexicon.tables[0], self.tail_weight]) if self.tails else self.lexicon.tables[0]
-        logits = linear(features, weight, torch.cat([self.biases[0], self.tail_bias])).to(features.dtype)
+        logits = linear(features, weight, torch.cat([self.biases[0], self.tail_bias]))
         if first is not None:
-            banned = F.pad(first[:, None], (END, 0), value=True)
-            logits = logits + F.pad(torch.where(banned, NEVER, 0.0), (0, logits.shape[1] - END - 1))
-        return logits.log_softmax(1)
+            # Autograd need not know: a token of probability zero gets no gradient anyway.
+            logits.detach()[:, : END + 1].masked_fill_(F.pad(first[:, None], (END, 0), value=True), NEVER)
+        return logits
+
+    def _head(self, features: Tensor, first: Tensor | None) -> Tensor:
+        return self._head_logits(features, first).log_softmax(1, dtype=features.dtype)
+
+    def _tail_logits(self, tail: int, features: Tensor) -> Tensor:
+        """[n, words in the cluster]"""
+        return self.lexicon.scores(tail, features, self.biases[tail])
 
     def _tail(self, tail: int, features: Tensor) -> Tensor:
-        """[n, words in the cluster] log-probabilities, given that the word is in it."""
-        return self.lexicon.scores(tail, features, self.biases[tail]).log_softmax(1, dtype=features.dtype)
+        return self._tail_logits(tail, features).log_softmax(1, dtype=features.dtype)
 
     def dense(self, features: Tensor, first: Tensor | None = None, decoding: Decoding | None = None) -> Tensor:
         """[n, width] -> [n, tokens] log-probabilities; under a shortlist, of the tokens on it."""
-        limit = END + 1 + decoding.shortlist if decoding and decoding.shortlist else self.lexicon.size
+        return self._dense_logits(features, first, decoding or SAMPLE).log_softmax(1)
+
+    def _dense_logits(self, features: Tensor, first: Tensor | None, decoding: Decoding) -> Tensor:
+        limit = END + 1 + decoding.shortlist if decoding.shortlist else self.lexicon.size
         head, *gates = self._head(features, first).split([self.head_words] + [1] * len(self.tails), 1)
         opened = [tail for tail in self.tails if self.lexicon.edges[tail] < limit]
         scores = torch.cat([head, *(gates[tail - 1] + self._tail(tail, features) for tail in opened)], 1)
-        if decoding is None or not decoding.reshapes:
-            return scores
-        scores = (scores[:, :limit] / decoding.temperature).log_softmax(1)
+        scores = (scores[:, :limit] if limit < scores.shape[1] else scores) / decoding.temperature
         if decoding.top_k or decoding.top_p < 1:
-            scores = scores.masked_fill(scores < _least_kept(scores.detach(), decoding), NEVER).log_softmax(1)
+            scores = scores.log_softmax(1)
+            scores = scores.masked_fill(scores < _least_kept(scores.detach(), decoding), NEVER)
         return scores
 
     def log_prob(
@@ -75,28 +85,29 @@ class Softmax(nn.Module):
         """[n, width] and [n] -> [n]"""
         tokens = self.lexicon.known(tokens)
         if decoding is not None and decoding.reshapes:
-            scores = self.dense(features, first, decoding)
-            listed = tokens < scores.shape[1]
-            return _pick(scores, tokens * listed).masked_fill(~listed, NEVER)
+            logits = self._dense_logits(features, first, decoding)
+            listed = tokens < logits.shape[1]
+            return _Pick.apply(logits, tokens * listed).masked_fill(~listed, NEVER)
         entries, within = tokens.clone(), features.new_zeros(len(tokens))
         for tail in self.tails:
             rows, places = self.lexicon.rows_in(tail, tokens)
             if len(rows):
                 entries[rows] = self.head_words + tail - 1
-                scores = self._tail(tail, features.index_select(0, rows))
-                within = within.index_copy(0, rows, _pick(scores, places))
-        return _pick(self._head(features, first), entries) + within
+                logits = self._tail_logits(tail, features.index_select(0, rows))
+                within = within.index_copy(0, rows, _Pick.apply(logits, places))
+        return _Pick.apply(self._head_logits(features, first), entries) + within
 
     def sample(self, features: Tensor, first: Tensor, decoding: Decoding, noise: Tensor) -> Tensor:
         """[n] tokens, determined by `noise` [n, 2], which is uniform in [0, 1)."""
         if decoding.reshapes:
-            return _invert(self.dense(features, first, decoding), noise[:, 0])
-        entries = _invert(self._head(features, first), noise[:, 0])
+            return _invert(self._dense_logits(features, first, decoding), noise[:, 0])
+        entries = _invert(self._head_logits(features, first), noise[:, 0])
         tokens = entries.clone()
         for tail in self.tails:
             rows = (entries == self.head_words + tail - 1).nonzero()[:, 0]
             if len(rows):
-                tokens[rows] = self.lexicon.edges[tail] + _invert(self._tail(tail, features[rows]), noise[rows, 1])
+                places = _invert(self._tail_logits(tail, features[rows]), noise[rows, 1])
+                tokens[rows] = self.lexicon.edges[tail] + places
         return tokens
 
     def best(self, features: Tensor, first: Tensor, so_far: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -120,19 +131,33 @@ class Softmax(nn.Module):
         return scores, kept // beams, tokens.view(contexts, -1).gather(1, kept)
 
 
-def _pick(scores: Tensor, columns: Tensor) -> Tensor:
-    return scores.gather(1, columns[:, None])[:, 0]
+class _Pick(torch.autograd.Function):
+    """The log-softmax of one column a row, without a float32 copy of the logits or of their gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, columns: Tensor) -> Tensor:
+        shares, exact = logits.softmax(1), torch.promote_types(logits.dtype, torch.float32)
+        ctx.save_for_backward(shares, columns)
+        # Through the likeliest column, whose share cannot underflow.
+        gap = logits.gather(1, columns[:, None])[:, 0].to(exact) - logits.amax(1)
+        return gap + shares.amax(1).to(exact).log()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        shares, columns = ctx.saved_tensors
+        grad = grads[0].to(shares.dtype)[:, None]
+        return (shares * -grad).scatter_add_(1, columns[:, None], grad), None
 
 
 def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return scores.max(1, keepdim=True) if count == 1 else scores.topk(min(count, scores.shape[1]))
 
 
-def _invert(scores: Tensor, noise: Tensor) -> Tensor:
+def _invert(logits: Tensor, noise: Tensor) -> Tensor:
     """Inverse-CDF sampling, which is ten times faster than `torch.multinomial`."""
-    running = scores.softmax(1).cumsum(1)
+    running = logits.softmax(1, dtype=torch.float32).cumsum(1)
     # The target is above zero and at most the total, so a token of probability zero is never drawn.
-    return torch.searchsorted(running, (1 - noise[:, None]).to(running.dtype) * running[:, -1:])[:, 0]
+    return torch.searchsorted(running, (1 - noise[:, None]) * running[:, -1:])[:, 0]
 
 
 def _least_kept(scores: Tensor, decoding: Decoding) -> Tensor:

@@ -94,9 +94,25 @@ class Context:
         history = position[1:].view_as(history) - 1
         return Context(self.pool[used[1:]].trimmed(), history, self.speakers[:, -turns:], self.label, self.turn)
 
+    def shared(self) -> "Context":
+        """The same, with equal turns stored once."""
+        rows = self.pool.tokens * self.pool.mask
+        places: dict[bytes, int] = {}
+        which = [places.setdefault(row.tobytes(), index) for index, row in enumerate(rows.cpu().numpy())]
+        return replace(self, history=self.history.new_tensor([*which, ABSENT])[self.history]).recent(self.slots)
+
     def said(self, index: Tensor) -> Utterances:
         """The pool's turns at `index` [n], with an empty turn for ABSENT."""
         return Utterances.cat([self.pool, Utterances.of([()], self.device)])[index]
+
+    def last(self) -> Utterances:
+        """Each row's latest turn."""
+        return self.said(self.history[:, -1]).trimmed()
+
+    def own_slot(self) -> tuple[Tensor, Tensor]:
+        """The slot of the replying speaker's previous turn, and whether there is one; each [rows]."""
+        own = (self.speakers == 0) & (self.history != ABSENT)
+        return (own * torch.arange(1, self.slots + 1, device=self.device)).argmax(1), own.any(1)
 
     def then(self, replies: Utterances) -> "Context":
         """The other speaker's context, once each row has made its reply."""

@@ -17,12 +17,10 @@ from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.tokeniser import is_word
 from rejoinder.corpora.utterances import END, PAD, TURN_LIMIT, Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.settings.model import MOST_CONTEXT_TURNS
 
 RUN = 16
 """Longer dialogues are shuffled in runs of this many turns, so that no batch is all one dialogue."""
-
-HISTORY = 32
-"""How many earlier turns of a corpus dialogue an example's context holds."""
 
 
 class Batch(NamedTuple):
@@ -65,7 +63,7 @@ class Examples:
         tokens[inside] = self._ids[self.split.tokens[(self.split.turn_offsets[turns, None] + columns)[inside]]]
         return Utterances(torch.from_numpy(tokens), torch.from_numpy(sizes + 1)).to(self.device)
 
-    def context(self, turns: np.ndarray, slots: int = HISTORY) -> Context:
+    def context(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Context:
         """What came before each of `turns`, asking for the label that it really had."""
         position = self.position[turns]
         ago = np.arange(max(1, min(slots, position.max(initial=0))), 0, -1)
@@ -76,7 +74,7 @@ class Examples:
         rows = (history, speakers, self.labels[turns], position)
         return Context(self.utterances(used), *(torch.from_numpy(a).long().to(self.device) for a in rows))
 
-    def batch(self, turns: np.ndarray, slots: int = HISTORY) -> Batch:
+    def batch(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Batch:
         return Batch(self.context(turns, slots), self.utterances(turns))
 
     def shuffled(self, turns: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -12,7 +12,8 @@ CellKind = Literal["sru", "sru-package", "gru", "lstm"]
 SoftmaxKind = Literal["adaptive", "full"]
 Width = Annotated[int, Ge(4), Le(8192)]
 Layers = Annotated[int, Ge(1), Le(32)]
-ContextTurns = Annotated[int, Ge(1), Le(32)]
+MOST_CONTEXT_TURNS = 32
+ContextTurns = Annotated[int, Ge(1), Le(MOST_CONTEXT_TURNS)]
 MaxTokens = Annotated[int, Ge(1), Le(512)]
 
 

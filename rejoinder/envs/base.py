@@ -1,0 +1,128 @@
+"""What the two batched environments share.
+
+They are vector environments over tensors. Rows are never reset by themselves: stepping a finished row
+ignores its action and pays nothing, and `reset` starts all rows afresh.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from torch import Tensor
+
+from rejoinder.corpora.context import ABSENT, Context
+from rejoinder.corpora.utterances import END, PAD, UNKNOWN, Utterances
+from rejoinder.envs.prompts import Drawn, Prompts
+from rejoinder.envs.rollout import Rollout
+from rejoinder.rewards.mixture import Mixture
+from rejoinder.runtime import ranks
+
+OBSERVED_TURNS = 4
+
+Observation = dict[str, Tensor]
+Transition = tuple[Observation, Tensor, Tensor, Tensor, dict[str, Any]]
+
+
+class BatchedEnv(VectorEnv, ABC):
+    metadata = {"autoreset_mode": AutoresetMode.DISABLED, "render_modes": ["ansi"]}  # noqa: RUF012
+    span: ClassVar[str]
+    """What one action is: "token" or "utterance"."""
+
+    context: Context
+    """What the replies now due answer, for the rows in `rows`. The observation is a fixed-size view of it."""
+    rows: Tensor
+    references: Utterances
+    """[num_envs]: the real replies to the prompts."""
+
+    def __init__(
+        self,
+        mixture: Mixture,
+        prompts: Prompts | None,
+        count: int,
+        max_tokens: int,
+        group: int = 1,
+        labels: Sequence[str] = (),
+    ) -> None:
+        """Each of `count` prompts starts `group` adjacent rows. Under torchrun, each rank takes a share."""
+        self.mixture, self.prompts, self.count, self.group = mixture, prompts, count, group
+        self.vocabulary, self.max_tokens, self.labels = mixture.vocabulary, max_tokens, tuple(labels)
+        self.share = ranks.share(count) if prompts is not None else slice(0, count)
+        self.num_envs = (self.share.stop - self.share.start) * group
+
+    def reset(  # type: ignore[override]
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        """options["context"] gives the prompts in place of drawing them."""
+        super().reset(seed=seed)
+        options = options or {}
+        if "context" in options:
+            context = options["context"]
+            drawn = Drawn(context, Utterances.blank(len(context), 1, context.device))
+        elif self.prompts is None:
+            raise ValueError('This environment has no prompts; pass options={"context": ...}.')
+        else:
+            drawn = self.prompts.draw(self.count, self.np_random)
+        if len(drawn.context) != self.count:
+            raise ValueError(f"Got {len(drawn.context)} contexts for {self.count} prompts.")
+        self.device = drawn.context.device
+        chosen = torch.arange(self.count, device=self.device)[self.share].repeat_interleave(self.group)
+        self.context, self.references = drawn.context[chosen], drawn.references[chosen]
+        self.rows = torch.arange(self.num_envs, device=self.device)
+        self._begin(options)
+        return self._observe(), {}
+
+    @abstractmethod
+    def _begin(self, options: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def _observe(self) -> Observation: ...
+
+    @abstractmethod
+    def rollout(self) -> Rollout:
+        """The record of the episodes that have just ended."""
+
+    def _actions(self, actions: Any) -> Tensor:
+        """As ids; the special tokens, but for END, count as unknown words."""
+        if not hasattr(self, "rows"):
+            raise ResetNeeded("Call reset() before step().")
+        ids = torch.as_tensor(actions, device=self.device).long()
+        return ids.masked_fill(ids < END, UNKNOWN)
+
+    def _seen(self, context: Context) -> Observation:
+        history = F.pad(context.history, (OBSERVED_TURNS, 0), value=ABSENT)[:, -OBSERVED_TURNS:]
+        turns = context.said(history.flatten()).fit(self.max_tokens)
+        tokens = turns.tokens.masked_fill(~turns.mask | (history.flatten() == ABSENT)[:, None], PAD)
+        tokens = tokens.masked_fill(tokens >= len(self.vocabulary), UNKNOWN)
+        return {"history": tokens.view(len(context), -1), "label": context.label[:, None] + 1}
+
+    def _ids(self, size: int) -> spaces.Box:
+        return spaces.Box(0, len(self.vocabulary) - 1, (size,), np.int64)
+
+    def _observed_spaces(self) -> dict[str, spaces.Space[Any]]:
+        label = spaces.Box(0, max(1, len(self.labels)), (1,), np.int64)
+        return {"history": self._ids(OBSERVED_TURNS * self.max_tokens), "label": label}
+
+    # Spaces are built on request: the trainers never ask, and batching them is slow.
+    @cached_property
+    def single_observation_space(self) -> spaces.Dict:  # type: ignore[override]
+        return spaces.Dict(self._observed_spaces())
+
+    @cached_property
+    def observation_space(self) -> spaces.Space[Any]:  # type: ignore[override]
+        return batch_space(self.single_observation_space, self.num_envs)
+
+    @cached_property
+    def action_space(self) -> spaces.Space[Any]:  # type: ignore[override]
+        return batch_space(self.single_action_space, self.num_envs)
+
+
+def transcript(turns: Sequence[str]) -> str:
+    return "\n".join(f"{'AB'[index % 2]}: {text}" for index, text in enumerate(turns))

@@ -1,0 +1,36 @@
+"""What happened in one batch of episodes.
+
+A step is a span of tokens: one token, or one utterance. `step` says which step each token belongs to, which
+is all that a trainer needs to treat the two environments alike.
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from rejoinder.corpora.context import Context
+from rejoinder.corpora.utterances import Utterances
+
+
+@dataclass(frozen=True)
+class Rollout:
+    context: Context
+    """[utterances]: what each of the learner's utterances answered, speakers included."""
+    replies: Utterances
+    """[utterances]"""
+    terms: dict[str, Tensor]
+    """Each raw reward term [utterances], with NaN where it does not apply."""
+    step: Tensor
+    """[utterances, width]: each token's place in the flattened grid of `rewards`."""
+    rewards: Tensor
+    """[episodes, steps]"""
+    mask: Tensor
+    """[episodes, steps], true for the steps that were played."""
+    stops: Tensor
+    """[episodes] of `Stop`."""
+
+    def per_step(self, per_token: Tensor) -> Tensor:
+        """[utterances, width] -> [episodes, steps], summing within each step."""
+        inside = self.replies.mask
+        sums = per_token.new_zeros(self.rewards.numel()).index_add(0, self.step[inside], per_token[inside])
+        return sums.view_as(self.rewards)

@@ -1,0 +1,103 @@
+"""Rewards by name, and the `NAME(option=value, ...)=WEIGHT` form in which users write a term."""
+
+import ast
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from rejoinder.errors import RejoinderError, unknown
+from rejoinder.rewards.base import Reward
+from rejoinder.rewards.classifier import LabelClassifier
+from rejoinder.rewards.coherence import Coherence
+from rejoinder.rewards.discriminators import ExplicitDiscriminator, ImplicitDiscriminator
+from rejoinder.rewards.ease_of_answering import EaseOfAnswering
+from rejoinder.rewards.information_flow import InformationFlow
+from rejoinder.rewards.length import Length
+from rejoinder.rewards.mixture import Term
+from rejoinder.rewards.mutual_information import MutualInformation
+from rejoinder.rewards.plugins import as_reward, load_object, source_digest
+from rejoinder.rewards.repetition import Repetition
+from rejoinder.rewards.reuse import Reuse
+from rejoinder.rewards.stock_phrases import PhraseList, StockPhrases
+from rejoinder.rewards.turn_repetition import TurnRepetition
+from rejoinder.runtime.files import digest
+
+REWARDS: dict[str, type[Reward]] = {
+    "discriminator": ExplicitDiscriminator,
+    "implicit-discriminator": ImplicitDiscriminator,
+    "classifier": LabelClassifier,
+    "mutual-information": MutualInformation,
+    "coherence": Coherence,
+    "ease-of-answering": EaseOfAnswering,
+    "information-flow": InformationFlow,
+    "stock-phrases": StockPhrases,
+    "repetition": Repetition,
+    "turn-repetition": TurnRepetition,
+    "reuse": Reuse,
+    "length": Length,
+}
+
+_TERM = re.compile(r"(?P<name>(?:[^=]*:)?[^=():]+?)\s*(?:\((?P<options>.*)\))?\s*(?:=(?P<weight>[^=()]*))?")
+_OPTION = re.compile(r"""\s*([\w-]+)\s*=\s*("[^"]*"|'[^']*'|[^,]*?)\s*(?:,|$)""")
+
+
+def is_built_in(spec: str) -> bool:
+    """Whether `spec` can be parsed without importing anything or reading any file."""
+    match = _TERM.fullmatch(spec.strip())
+    return bool(match and match["name"] in REWARDS and "file" not in (match["options"] or ""))
+
+
+def parse_term(spec: str) -> Term:
+    match = _TERM.fullmatch(spec.strip())
+    if not match:
+        raise RejoinderError(f"Cannot read the reward {spec!r}. Write NAME=WEIGHT or 'NAME(option=value)=WEIGHT'.")
+    name, options = match["name"], _options(match["options"] or "", spec)
+    try:
+        weight = 1.0 if match["weight"] is None else float(match["weight"])
+    except ValueError:
+        weight = math.nan
+    if not math.isfinite(weight):
+        raise RejoinderError(f"The weight in {spec!r} must be a finite number, such as 0.5.")
+    standardise = options.pop("standardise", False)
+    if not isinstance(standardise, bool):
+        raise RejoinderError(f"In {spec!r}, standardise must be true or false.")
+    if ":" in name:
+        plugin, short = load_object(name), name.rpartition(":")[2]
+        return Term(short, weight, as_reward(plugin, name, options), standardise, source_digest(plugin))
+    if name not in REWARDS:
+        raise RejoinderError(f"{unknown('reward', name, REWARDS)} Name your own as file.py:function.")
+    reward = as_reward(REWARDS[name], name, options)
+    lines = reward.lines if isinstance(reward, PhraseList) else None
+    return Term(name, weight, reward, standardise, digest(lines) if lines else None)
+
+
+def parse_terms(specs: Iterable[str | Term], standardise: bool = False) -> list[Term]:
+    """A reward given twice, say with other options, is numbered: length, length-2."""
+    terms: dict[str, Term] = {}
+    for spec in specs:
+        term = parse_term(spec) if isinstance(spec, str) else spec
+        name, number = term.name, 1
+        while name in terms or name == "total":
+            number += 1
+            name = f"{term.name}-{number}"
+        terms[name] = replace(term, name=name, standardise=standardise or term.standardise)
+    return list(terms.values())
+
+
+def _options(text: str, spec: str) -> dict[str, Any]:
+    if _OPTION.sub("", text).strip():
+        raise RejoinderError(f"Cannot read the options of {spec!r}. Write them as (name=value, name=value).")
+    return {name.replace("-", "_"): _value(value) for name, value in _OPTION.findall(text)}
+
+
+def _value(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1]  # backslashes in a Windows path are not escapes
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text

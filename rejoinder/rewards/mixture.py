@@ -1,0 +1,136 @@
+"""Named, weighted rewards, summed."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from math import isfinite, nan
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rejoinder.corpora.context import Context
+from rejoinder.corpora.utterances import Utterances
+from rejoinder.errors import RejoinderError
+from rejoinder.rewards.base import Partial, Resources, Reward
+from rejoinder.rewards.plugins import ReplyError, TextReward, describe
+from rejoinder.runtime import ranks
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    weight: float
+    """0 only monitors the reward."""
+    reward: Reward
+    standardise: bool = False
+    """Shift and scale it to mean 0 and spread 1 on the replies given to `Mixture.calibrate`."""
+    source: str | None = None
+    """A digest of the user's file behind it, by which a resumed run notices an edit."""
+
+
+class Scored(NamedTuple):
+    total: Tensor
+    """[rows]"""
+    terms: dict[str, Tensor]
+    """Each raw term [rows], with NaN where it does not apply."""
+
+
+class Mixture:
+    def __init__(self, terms: Sequence[Term], resources: Resources) -> None:
+        self.terms, self.vocabulary = list(terms), resources.vocabulary
+        for term in self.terms:
+            term.reward.prepare(resources)
+        self.scales = {term.name: [0.0, 1.0] for term in self.terms}
+        """The centre and spread of each term."""
+        self.seen = {term.name: [0.0, 0.0] for term in self.terms}
+        """The extremes of each term so far, which stand in for bounds that it lacks."""
+
+    @torch.no_grad()
+    def __call__(self, context: Context, replies: Utterances) -> Scored:
+        terms = {term.name: self._raw(term, context, replies) for term in self.terms}
+        return Scored(sum(self.weighted(terms).values(), torch.zeros(len(replies), device=context.device)), terms)
+
+    def _raw(self, term: Term, context: Context, replies: Utterances) -> Tensor:
+        # A user's own model should not be run in a precision that they did not choose.
+        own = isinstance(term.reward, TextReward) or term.source
+        try:
+            with torch.autocast(context.device.type, enabled=False) if own else nullcontext():
+                result = term.reward(context, replies)
+            values, applies = result if isinstance(result, Partial) else (result, True)
+            values = torch.as_tensor(values, device=context.device).float()
+            if values.shape != (len(replies),):
+                raise RejoinderError(
+                    f"The reward {term.name} gave scores of shape {list(values.shape)} for {len(replies)} replies."
+                )
+            applies = torch.as_tensor(applies, device=context.device)
+            for row in (applies & ~values.isfinite()).nonzero()[:1, 0].tolist():
+                raise ReplyError(row, f"gave {values[row].item()}")
+        except ReplyError as error:
+            (reply,) = self.vocabulary.texts(replies[error.row : error.row + 1])
+            raise RejoinderError(f"The reward {term.name} {error}, for the reply {reply!r}.") from error
+        except RejoinderError:
+            raise
+        except Exception as error:
+            raise RejoinderError(f"The reward {term.name} raised {describe(error)}.") from error
+        return values.masked_fill(~applies, nan)
+
+    def weighted(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What each raw term adds to the total."""
+        return {term.name: self._weigh(term, terms[term.name]).nan_to_num(0.0) for term in self.terms}
+
+    def _weigh(self, term: Term, values: Any) -> Any:
+        centre, spread = self.scales[term.name]
+        return term.weight * (values - centre) / spread
+
+    @property
+    def needs_calibration(self) -> bool:
+        return any(term.standardise or not all(map(isfinite, term.reward.bounds)) for term in self.terms)
+
+    def calibrate(self, context: Context, replies: Utterances) -> None:
+        """Fixes the scale of the standardised terms from typical replies, once and for all."""
+        terms = self(context, replies).terms
+        self._widen(terms)
+        for term in self.terms:
+            values = terms[term.name][~terms[term.name].isnan()]
+            if term.standardise and len(values) > 1:
+                spread = values.std().item()
+                self.scales[term.name] = [values.mean().item(), spread if spread > 1e-6 else 1.0]
+
+    def _widen(self, terms: dict[str, Tensor]) -> None:
+        for name, values in terms.items():
+            low, high = values.nan_to_num(0.0).aminmax()
+            self.seen[name] = [min(self.seen[name][0], low.item()), max(self.seen[name][1], high.item())]
+
+    @property
+    def floor(self) -> float:
+        """The least that a reply can earn, and never above 0."""
+        floor = 0.0
+        for term in self.terms:
+            ends = zip(term.reward.bounds, self.seen[term.name], strict=True)
+            floor += min(0.0, *(self._weigh(term, bound if isfinite(bound) else seen) for bound, seen in ends))
+        return floor
+
+    def observe(self, replies: Utterances, terms: dict[str, Tensor]) -> None:
+        """Updates all statistics, between policy updates, from every rank's replies."""
+        parts = ranks.gather((replies.to("cpu"), {name: values.cpu() for name, values in terms.items()}))
+        for _, their_terms in parts:
+            self._widen(their_terms)
+        everyone = Utterances.cat([their_replies for their_replies, _ in parts])
+        for term in self.terms:
+            term.reward.observe(everyone)
+
+    @property
+    def learns(self) -> bool:
+        """Whether the same reply can score differently later in training."""
+        return any(term.reward.learned is not None and term.weight for term in self.terms)
+
+    def state_dict(self) -> dict[str, Any]:
+        learned = {t.name: t.reward.learned.state_dict() for t in self.terms if t.reward.learned is not None}
+        return {"scales": self.scales, "seen": self.seen, "learned": learned}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.scales, self.seen = state["scales"], state["seen"]
+        for term in self.terms:
+            if term.reward.learned is not None:
+                term.reward.learned.load_state_dict(state["learned"][term.name])

@@ -1,0 +1,105 @@
+"""Settings of supervised training."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from rejoinder.settings.base import Count, Positive, Precision, Rate, Seed, Settings, Weight, Whole
+from rejoinder.settings.model import (
+    Architecture,
+    CellKind,
+    ContextTurns,
+    Layers,
+    MaxTokens,
+    PolicyKind,
+    SoftmaxKind,
+    Width,
+)
+
+Size = Literal["tiny", "small", "medium", "paper"]
+
+
+@dataclass(frozen=True)
+class Schedule(Settings):
+    epochs: Positive = 8
+    steps: Count | None = None
+    max_steps: Count = 10**9
+    batch_tokens: Count = 1600
+    learning_rate: Positive = 4e-3
+    weight_decay: Weight = 0.1
+    precision: Precision = "auto"
+
+
+SIZES: dict[str, dict[str, Any]] = {
+    "tiny": {"width": 96, "layers": 1, "embedding": 96, "label_embedding": 16, "dropout": 0.1}
+    | {"epochs": 5, "max_steps": 1500, "batch_tokens": 1000, "learning_rate": 8e-3},
+    "small": {"width": 256, "layers": 2, "embedding": 256, "feedforward": 512, "dropout": 0.1}
+    | {"epochs": 8, "max_steps": 7000},
+    "medium": {"width": 384, "layers": 3, "embedding": 384, "feedforward": 1024, "dropout": 0.15}
+    | {"epochs": 12, "max_steps": 20000, "learning_rate": 3e-3},
+    "paper": {"width": 1024, "layers": 2, "embedding": 256, "softmax": "full", "dropout": 0.3}
+    | {"epochs": 20, "learning_rate": 1e-3},
+}
+PAPER_SEQ2SEQ = {"width": 512, "layers": 3, "embedding": 512}
+
+
+@dataclass(frozen=True)
+class PretrainSettings(Settings):
+    """Where a setting is None, the size decides."""
+
+    policy: PolicyKind | None = None
+    """ncm takes a label, such as an act; seq2seq attends to the last two turns.
+    By default, ncm for a labelled corpus and hred otherwise."""
+    cell: CellKind | None = None
+    """The recurrent cell; sru by default."""
+    size: Size | None = None
+    """By default, tiny below 400,000 training tokens and small above."""
+    seed: Seed = 0
+    """Decides the first weights, the order of the data and the dropout."""
+    context_turns: ContextTurns | None = None
+    """How many earlier turns the model reads: 4 by default, and 2 for seq2seq."""
+    max_tokens: MaxTokens | None = None
+    """Generated replies are cut off at this length; 40 by default."""
+    max_words: Count = 25_000
+    """The vocabulary holds at most this many of the commonest training words."""
+    width: Width | None = None
+    """Of each recurrent layer."""
+    layers: Layers | None = None
+    """In the encoder, and again in the decoder."""
+    embedding: Width | None = None
+    """Width of the word vectors."""
+    label_embedding: Width | None = None
+    """Width of the label vectors."""
+    feedforward: Whole | None = None
+    """Width of the feed-forward block before the output layer; 0 for none."""
+    softmax: SoftmaxKind | None = None
+    """adaptive is an exact distribution too, and several times faster."""
+    dropout: Rate | None = None
+    """The share of activations dropped in training."""
+    epochs: Positive | None = None
+    """Passes over the corpus, within 200 to max-steps updates."""
+    max_steps: Count | None = None
+    """Bounds the time that a large corpus takes."""
+    steps: Count | None = None
+    """Exactly this many updates, whatever epochs says."""
+    batch_tokens: Count | None = None
+    """Reply tokens in one update."""
+    learning_rate: Positive | None = None
+    """AdamW's peak rate, between a warm-up and a linear decay."""
+    weight_decay: Weight | None = None
+    """AdamW's."""
+    precision: Precision | None = None
+    """Of matrix products. auto takes bfloat16 where the hardware has it."""
+
+    def resolve(self, size: str, labelled: bool) -> tuple[Architecture, Schedule]:
+        policy = self.policy or ("ncm" if labelled else "hred")
+        values = SIZES[size] | {"policy": policy}
+        if policy == "seq2seq":
+            values |= {"context_turns": 2} | (PAPER_SEQ2SEQ if size == "paper" else {})
+        if self.epochs:
+            values.pop("max_steps", None)
+        values |= {key: value for key, value in vars(self).items() if value is not None}
+
+        def pick(kind: Any) -> Any:
+            return kind.of({field.name: values[field.name] for field in fields(kind) if field.name in values})
+
+        return pick(Architecture), pick(Schedule)

@@ -1,0 +1,44 @@
+"""From rewards to advantages, as pure functions. Every tensor is [episodes, steps], zero where unplayed."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rejoinder.runtime import ranks
+
+
+def discounted(rewards: Tensor, discount: float) -> Tensor:
+    """Each step's return: its reward, plus the later ones, discounted."""
+    if discount == 1:
+        return rewards.flip(1).cumsum(1).flip(1)
+    returns = rewards.clone()
+    for step in reversed(range(rewards.shape[1] - 1)):
+        returns[:, step] += discount * returns[:, step + 1]
+    return returns
+
+
+def leave_one_out(returns: Tensor, mask: Tensor, group: int | None = None) -> Tensor:
+    """The mean return of the other episodes at the same step: of each `group` of adjacent ones, or of every
+    rank's whole batch. An episode that has ended stands at its last step's return.
+
+    No episode enters its own baseline, so the gradient stays unbiased.
+    """
+    steps = torch.arange(returns.shape[1], device=returns.device)
+    held = returns.gather(1, torch.minimum(steps, mask.sum(1, keepdim=True) - 1)).double()
+    if group is None:
+        sums, count = ranks.total(held.sum(0)), ranks.total(steps.new_tensor(len(held))).item()
+    else:
+        sums, count = held.unflatten(0, (-1, group)).sum(1).repeat_interleave(group, 0), group
+    return ((sums - held) / (count - 1)).to(returns.dtype) * mask
+
+
+def generalised(rewards: Tensor, values: Tensor, mask: Tensor, discount: float, decay: float) -> Tensor:
+    """Generalised advantage estimation (Schulman et al. 2016). With `decay` 1 it is return minus value."""
+    values = values * mask
+    return discounted(rewards + discount * F.pad(values[:, 1:], (0, 1)) - values, discount * decay)
+
+
+def normalised(advantages: Tensor, mask: Tensor) -> Tensor:
+    """Scaled to a root mean square of 1 over all ranks. Mere rounding noise is not blown up."""
+    squares, count = ranks.total(torch.stack([advantages.square().sum(), mask.sum()]))
+    return advantages / (squares / count.clamp(min=1)).sqrt().clamp(min=1e-3)

@@ -1,0 +1,145 @@
+"""The loop that every trainer runs in: progress, logs, reviews, checkpoints and interruption.
+
+All randomness derives from the seed and the step, so a resumed run repeats an uninterrupted one exactly.
+"""
+
+import signal
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from rejoinder.errors import Interrupted
+from rejoinder.runtime import ranks
+from rejoinder.runtime.board import Board
+from rejoinder.runtime.checkpoint import load_checkpoint, save_checkpoint
+from rejoinder.runtime.seeds import seed_for
+from rejoinder.runtime.terminal import log, progress
+from rejoinder.runtime.workspace import CHECKPOINT
+
+CHECKPOINT_SECONDS = 45.0
+LOGGED_POINTS = 500
+REVIEWS = 8
+
+
+@dataclass
+class Review:
+    """What a trainer finds when it looks at held-out data."""
+
+    scalars: dict[str, float] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+    stop: bool = False
+
+
+class Trainer(ABC):
+    steps: int
+    seed: int
+    device: torch.device
+    shown: tuple[str, ...] = ()
+    """The tags to show beside the progress bar."""
+
+    @abstractmethod
+    def update(self, step: int) -> dict[str, float]:
+        """One update; returns figures to log. Its "tokens" are logged as a rate."""
+
+    @abstractmethod
+    def review(self, step: int) -> Review:
+        """Called before the first update, a few times along the way, and after the last."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Leaves the network as it should be handed over."""
+
+    @abstractmethod
+    def parts(self) -> dict[str, Any]:
+        """All that changes in training, each with `state_dict` and `load_state_dict`."""
+
+    def train(self, directory: Path | None = None, name: str = "training") -> None:
+        """Runs to the end. With a directory, logs there, and resumes from the checkpoint in it."""
+        step = self._resume(directory, name)
+        every, review_every = max(1, self.steps // LOGGED_POINTS), max(10, -(-self.steps // REVIEWS))
+        pending: dict[str, list[float]] = defaultdict(list)
+        with (
+            closing(Board(directory, step + 1 if step else 0)) as board,
+            progress(name, self.steps, step) as bar,
+            _stop_requests() as stop_requested,
+        ):
+            stopped = step == 0 and self._review(0, board)
+            saved = logged = time.monotonic()
+            while step < self.steps and not stopped:
+                _seed_torch(self.device, seed_for(self.seed, step, ranks.rank()))
+                for tag, value in self.update(step).items():
+                    pending[tag].append(value)
+                step += 1
+                if step % every == 0:
+                    rate = sum(pending.pop("tokens", [])) / max(time.monotonic() - logged, 1e-9)
+                    means = {tag: fmean(values) for tag, values in pending.items()}
+                    board.scalars(means | {"speed/tokens_per_second": rate}, step)
+                    shown = {tag.rpartition("/")[2]: f"{means[tag]:.3f}" for tag in self.shown if tag in means}
+                    bar.set_postfix(shown, refresh=False)
+                    pending.clear()
+                    logged = time.monotonic()
+                bar.update()
+                if step % review_every == 0 or step == self.steps:
+                    stopped = self._review(step, board)
+                flags = [stop_requested.is_set(), time.monotonic() - saved > CHECKPOINT_SECONDS]
+                interrupted, due = ranks.total(torch.tensor(flags, device=self.device).long()).tolist()
+                if (interrupted or due) and not stopped:
+                    self._save(directory, step, board)
+                    saved = time.monotonic()
+                    if interrupted:
+                        raise Interrupted(f"Stopped at step {step}. Repeat the command to continue.")
+        self.finish()
+
+    def _review(self, step: int, board: Board) -> bool:
+        review = self.review(step)
+        board.scalars(review.scalars, step)
+        for tag, text in review.texts.items():
+            board.text(tag, text, step)
+        return review.stop
+
+    def _save(self, directory: Path | None, step: int, board: Board) -> None:
+        def write() -> None:
+            if directory is not None:
+                board.flush()
+                state = {name: part.state_dict() for name, part in self.parts().items()}
+                save_checkpoint(directory / CHECKPOINT, {"step": step, "parts": state})
+
+        ranks.first_only(write)
+
+    def _resume(self, directory: Path | None, name: str) -> int:
+        if directory is None or not (directory / CHECKPOINT).exists():
+            return 0
+        state = load_checkpoint(directory / CHECKPOINT)
+        for key, part in self.parts().items():
+            part.load_state_dict(state["parts"][key])
+        log.info("Resuming %s at step %d of %d.", name, state["step"], self.steps)
+        return int(state["step"])
+
+
+def _seed_torch(device: torch.device, seed: int) -> None:
+    # torch.manual_seed records a stack trace for every kind of device that is not in use.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """Turns Ctrl-C and SIGTERM into a flag, so that the update in progress ends cleanly."""
+    requested = threading.Event()
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, lambda *_: requested.set()) for number in numbers}
+    try:
+        yield requested
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
