@@ -65,9 +65,8 @@ def main() -> None:
         results |= {f"{step} {arguments.copies}x": measure(larger, cache) for step in ("prepare", "reopen")}
     print("| Step | Utterances | Distinct tokens | Seconds | Peak memory (MB) |\n|---|---|---|---|---|")
     for step, row in results.items():
-        print(
-            f"| {step} | {row.utterances:,} | {row.words:,} | {row.seconds:.2f} | {row.peak_bytes / 1e6:,.0f} |"
-        )
+        megabytes = row.peak_bytes / 1e6
+        print(f"| {step} | {row.utterances:,} | {row.words:,} | {row.seconds:.2f} | {megabytes:,.0f} |")
     ratio = results[f"prepare {arguments.copies}x"].seconds / results["prepare"].seconds
     print(f"\n{arguments.copies} times the text took {ratio:.1f} times as long.")
 

@@ -105,9 +105,11 @@ def detokenise(tokens: Iterable[str]) -> str:
 def _scan(chunk: str) -> tuple[str, ...]:
     if (chunk.isascii() and chunk.isalnum()) or chunk in _EMOTICONS:
         return (chunk,)
-    if "://" not in chunk:
-        chunk = _DASHES.sub("--", _DOTS.sub("...", chunk))
-    return tuple(_TOKEN.findall(chunk))
+    if "://" in chunk:
+        # A full address keeps its runs of dots and dashes as they are.
+        found = _TOKEN.findall(chunk)
+        return tuple(piece for token in found for piece in ([token] if "://" in token else _scan(token)))
+    return tuple(_TOKEN.findall(_DASHES.sub("--", _DOTS.sub("...", chunk))))
 
 
 def _join_contractions(tokens: list[str]) -> list[str]:

@@ -1,7 +1,7 @@
 import time
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rejoinder.corpora.tokeniser import detokenise, is_word, tokenise
@@ -41,6 +41,7 @@ def test_tokens(text, expected):
 
 @settings(derandomize=True, max_examples=1500, deadline=None)
 @given(TEXT)
+@example("ohttp://www..com")
 def test_tokens_are_stable_and_never_special(text):
     tokens = tokenise(text)
     assert tokenise(" ".join(tokens)) == tokens

@@ -19,7 +19,7 @@ CHAT = """@UTF8
 \tred ball ? \x15100_900\x15
 %mor:\tpro|where
 *CHI:\t0 .
-*CHI:\t<under> [>] xxx there &=laughs .
+*CHI:\t<under> [>] xxx there &=laughs &*MOT:mhm .
 *CHI:\tI ca n't reach +...
 @End
 """

@@ -13,6 +13,8 @@ from rejoinder.settings.corpus import CorpusSettings
 MAX_BRACKETS = 500
 _SPEAKER_LINE = re.compile(r"\*([^\s:]+):(.*)")
 _UNINTELLIGIBLE = frozenset(["xxx", "yyy", "www", "xx", "yy"])
+_EVENT = re.compile(r"&[=*][^\s<>]+")
+"""A laugh or gesture, or another speaker's interjection."""
 _PROSODY = re.compile(r"[⌈⌉⌊⌋↑↓⇗↗→↘⇘∙∆∇°▔▁☺≈≋‡„]")
 
 
@@ -20,6 +22,7 @@ def read(file: File, settings: CorpusSettings, report: Report) -> Iterator[Dialo
     import pylangacq
 
     tiers = "".join(f"*{speaker}:\t{' '.join(lines)}\n" for speaker, lines in _main_tiers(file))
+    tiers = _EVENT.sub("", tiers)
     try:
         # Strict parsing refuses real TalkBank files.
         utterances = pylangacq.CHAT.from_strs([tiers], strict=False, parallel=False).utterances()
@@ -52,6 +55,6 @@ def _main_tiers(file: File) -> list[tuple[str, list[str]]]:
 
 
 def _speech(audible: str) -> str:
-    """The parser leaves in what can be heard but is not words: `&=laughs`, `xxx`, and marks of intonation."""
-    words = _PROSODY.sub("", audible).split()
-    return " ".join(word.lstrip('+/"') for word in words if word[0] != "&" and word not in _UNINTELLIGIBLE)
+    """The parser leaves in `xxx`, marks of intonation, and the plus signs of compounds and terminators."""
+    words = re.sub(r'\+[/"]*', " ", _PROSODY.sub("", audible)).split()
+    return " ".join(word for word in words if word not in _UNINTELLIGIBLE)
