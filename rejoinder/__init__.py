@@ -1,1 +1,48 @@
-"""Train dialogue agents with reinforcement learning."""
+"""Train dialogue agents with reinforcement learning.
+
+Importing this registers the Gymnasium environments. Everything else is loaded on first use, because
+importing torch takes over a second.
+"""
+
+from importlib import import_module
+from typing import Any
+
+import gymnasium
+
+_EXPORTS = {
+    "errors": ("RejoinderError", "Collapsed"),
+    "settings.corpus": ("CorpusSettings",),
+    "settings.decoding": ("Decoding",),
+    "settings.evaluate": ("EvaluateSettings",),
+    "settings.pretrain": ("PretrainSettings",),
+    "settings.simulate": ("SimulateSettings",),
+    "settings.train": ("TrainSettings",),
+    "corpora.loading": ("load_corpus",),
+    "agents.policy": ("Policy", "State"),
+    "rewards.base": ("Reward", "Partial"),
+    "rewards.mixture": ("Term",),
+    "rewards.plugins": ("TextReward",),
+    "experiments.model": ("Model", "load_model"),
+    "experiments.pretraining": ("pretrain",),
+    "experiments.tuning": ("train",),
+    "experiments.evaluation": ("evaluate",),
+    "experiments.simulation": ("simulate",),
+    "experiments.auditing": ("audit",),
+    "experiments.scoring": ("score",),
+    "experiments.checker": ("check_reward",),
+    "experiments.pipeline": ("run",),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rejoinder' has no attribute {name!r}")
+    return getattr(import_module(f"rejoinder.{_HOMES[name]}"), name)
+
+
+for _env in ("token", "dialogue"):
+    gymnasium.register(
+        f"rejoinder/{_env.title()}-v0", "rejoinder.experiments.environments:make", kwargs={"env": _env}
+    )

@@ -19,3 +19,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> RejoinderError:
 
 class Interrupted(RejoinderError):
     """Ctrl-C or SIGTERM stopped a job after it had saved its work."""
+
+
+class Collapsed(RejoinderError):
+    """Training wrecked the policy. The best healthy checkpoint has been saved."""

@@ -87,7 +87,9 @@ class PackageStack(Stack):
 
     def _call(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast(inputs.device.type, enabled=False):
-            outputs, last = self.network(inputs.transpose(0, 1).contiguous(), state.transpose(0, 1).contiguous())
+            outputs, last = self.network(
+                inputs.transpose(0, 1).contiguous(), state.transpose(0, 1).contiguous()
+            )
         return outputs.transpose(0, 1), last.transpose(0, 1)
 
     def run(self, inputs: Tensor, packing: Packing, state: Tensor) -> Tensor:

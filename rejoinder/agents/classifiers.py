@@ -12,24 +12,29 @@ from rejoinder.settings.model import Architecture
 
 
 class Classifier(nn.Module):
-    """Sorts replies into `classes`. With `labels` above 0 it also reads the requested label."""
+    """Sorts replies into `classes`. With `labels` above 0 it also reads the requested label, and if `blind` it
+    does not read the context."""
 
-    def __init__(self, shape: Architecture, words: int, classes: int, labels: int = 0) -> None:
+    def __init__(
+        self, shape: Architecture, words: int, classes: int, labels: int = 0, blind: bool = False
+    ) -> None:
         super().__init__()
-        self.reader = Reader(shape, words)
+        self.reader, self.blind = Reader(shape, words), blind
         self.label_vectors = nn.Parameter(torch.randn(labels + 1, shape.width)) if labels else None
         self.head = nn.Sequential(
             Dropout(shape.dropout),
-            Linear((3 if labels else 2) * shape.width, shape.width),
+            Linear((2 + bool(labels) - blind) * shape.width, shape.width),
             nn.ReLU(),
             Linear(shape.width, classes),
         )
 
     def forward(self, context: Context, replies: Utterances) -> Tensor:
         """[rows, classes] log-probabilities"""
-        parts = [self.reader(context).summary, self.reader.utterances(replies)]
+        parts = [self.reader.utterances(replies)]
+        if not self.blind:
+            parts.append(self.reader(context).summary)
         if self.label_vectors is not None:
-            parts.append(self.label_vectors[context.label])
+            parts.append(self.label_vectors[context.label + 1])
         return self.head(torch.cat(parts, 1)).log_softmax(1)
 
 

@@ -140,12 +140,16 @@ def generate(
     return Utterances.cat(parts).trimmed()
 
 
-def _search(policy: Policy, context: Context, decoding: Decoding, width: int, backward: Policy | None) -> Utterances:
+def _search(
+    policy: Policy, context: Context, decoding: Decoding, width: int, backward: Policy | None
+) -> Utterances:
     wanted = decoding.beam if decoding.rerank else 1
     replies, scores = beam_search(policy, policy.start(context), len(context), decoding.beam, width, wanted)
     if decoding.rerank:
         if backward is None:
             raise ValueError("Reranking needs a backward model.")
         # MMI-bidi, from Li et al. 2016: log p(reply | context) + weight * log p(last turn | reply).
-        scores += decoding.rerank * backward_log_probs(backward, context.repeat(wanted), replies)[0].view_as(scores)
+        scores += decoding.rerank * backward_log_probs(backward, context.repeat(wanted), replies)[0].view_as(
+            scores
+        )
     return replies[torch.arange(len(context), device=context.device) * wanted + scores.argmax(1)]

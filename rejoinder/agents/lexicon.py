@@ -29,7 +29,9 @@ class Lexicon(nn.Module):
             torch.randn(end - start, narrow) * width**-0.5
             for (start, end), narrow in zip(self.spans, widths, strict=True)
         )
-        self.projections = nn.ParameterList(torch.randn(narrow, width) * narrow**-0.5 for narrow in widths[1:])
+        self.projections = nn.ParameterList(
+            torch.randn(narrow, width) * narrow**-0.5 for narrow in widths[1:]
+        )
 
     def known(self, tokens: Tensor) -> Tensor:
         """Guest ids become the unknown word."""

@@ -54,7 +54,9 @@ class Policy(nn.Module, ABC):
 
     def label_log_probs(self, state: State) -> Tensor:
         """[rows, labels]: which label a real reply would have here, from a state made by `start`."""
-        return torch.zeros(len(next(iter(state.values()))), len(self.labels), device=self.device).log_softmax(1)
+        return torch.zeros(len(next(iter(state.values()))), len(self.labels), device=self.device).log_softmax(
+            1
+        )
 
     def score(
         self, state: State, replies: Utterances, decoding: Decoding | None = None

@@ -79,5 +79,7 @@ class Reader(nn.Module):
             (r, z, n) = given.chunk(3, 1)
             (hr, hz, hn) = linear(state, gru.weight_hh, gru.bias_hh).to(state.dtype).chunk(3, 1)
             candidate = torch.addcmul(n, (r + hr).sigmoid(), hn).mul(2).sigmoid() * 2 - 1
-            state = torch.where(turn[:, None] == ABSENT, state, torch.lerp(candidate, state, (z + hz).sigmoid()))
+            state = torch.where(
+                turn[:, None] == ABSENT, state, torch.lerp(candidate, state, (z + hz).sigmoid())
+            )
         return state

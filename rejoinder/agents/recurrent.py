@@ -32,16 +32,21 @@ class RecurrentPolicy(Policy):
         self.decoder = stack(shape.cell, width, shape.layers, shape.dropout)
         self.dropout = Dropout(shape.dropout)
         # A linear map of the concatenation of word, context and label is the sum of their linear maps.
-        self.bridge = Linear(width + bool(self.labels) * shape.label_embedding, width * (1 + self.decoder.vectors))
+        self.bridge = Linear(
+            width + bool(self.labels) * shape.label_embedding, width * (1 + self.decoder.vectors)
+        )
         if self.labels:
-            # The last row stands for a turn without a label.
+            # The first row stands for a turn without a label.
             self.label_vectors = nn.Parameter(torch.randn(len(self.labels) + 1, shape.label_embedding))
             self.next_label = Linear(width, len(self.labels))
         if shape.policy == "seq2seq":
             self.query, self.attended = Linear(width, width, bias=False), Linear(width, width, bias=False)
         if shape.feedforward:
             self.feedforward = nn.Sequential(
-                nn.LayerNorm(width), Linear(width, shape.feedforward), nn.ReLU(), Linear(shape.feedforward, width)
+                nn.LayerNorm(width),
+                Linear(width, shape.feedforward),
+                nn.ReLU(),
+                Linear(shape.feedforward, width),
             )
         self.norm = nn.LayerNorm(width)
         self.readout = Linear(width, shape.embedding)
@@ -55,7 +60,7 @@ class RecurrentPolicy(Policy):
             label = context.label
             if self.training:
                 label = label.masked_fill(torch.rand(len(label), device=label.device) < LABEL_DROPOUT, ABSENT)
-            condition = torch.cat([condition, self.label_vectors[label]], 1)
+            condition = torch.cat([condition, self.label_vectors[label + 1]], 1)
         bridged = self.bridge(condition).view(len(context), -1, self.shape.width)
         state.update(condition=bridged[:, 0], cells=bridged[:, 1:])
         if reading.memory is not None and reading.visible is not None:

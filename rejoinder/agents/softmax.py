@@ -47,7 +47,9 @@ class Softmax(nn.Module):
 
     def _head_logits(self, features: Tensor, first: Tensor | None) -> Tensor:
         """[n, common words + tails], under the bans unless `first` [n] is None."""
-        weight = torch.cat([self.lexicon.tables[0], self.tail_weight]) if self.tails else self.lexicon.tables[0]
+        weight = (
+            torch.cat([self.lexicon.tables[0], self.tail_weight]) if self.tails else self.lexicon.tables[0]
+        )
         logits = linear(features, weight, torch.cat([self.biases[0], self.tail_bias]))
         if first is not None:
             # Autograd need not know: a token of probability zero gets no gradient anyway.
@@ -64,7 +66,9 @@ class Softmax(nn.Module):
     def _tail(self, tail: int, features: Tensor) -> Tensor:
         return self._tail_logits(tail, features).log_softmax(1, dtype=features.dtype)
 
-    def dense(self, features: Tensor, first: Tensor | None = None, decoding: Decoding | None = None) -> Tensor:
+    def dense(
+        self, features: Tensor, first: Tensor | None = None, decoding: Decoding | None = None
+    ) -> Tensor:
         """[n, width] -> [n, tokens] log-probabilities; under a shortlist, of the tokens on it."""
         return self._dense_logits(features, first, decoding or SAMPLE).log_softmax(1)
 
@@ -117,7 +121,9 @@ class Softmax(nn.Module):
         """
         contexts, beams = so_far.shape
         head = self._head(features, first) + so_far.view(-1, 1)
-        words = _top(F.pad(head[:, : self.head_words], (0, max(0, beams - self.head_words)), value=NEVER), beams)
+        words = _top(
+            F.pad(head[:, : self.head_words], (0, max(0, beams - self.head_words)), value=NEVER), beams
+        )
         scores, tokens = words
         for tail in self.tails:
             bar = _top(scores.view(contexts, -1), beams)[0][:, -1].repeat_interleave(beams)

@@ -1,22 +1,21 @@
-"""`corpus inspect` and `corpus convert`."""
+"""`corpus inspect`, `corpus convert` and `corpus label`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import tyro
 
-from rejoinder.settings.corpus import CorpusSettings
+from rejoinder.cli.options import READING, Device, Reading
 
-_DEFAULTS = CorpusSettings()
 _LABELS_SHOWN = 50
 _TEXT_SHOWN = 160
 
 
 def inspect(
     corpus: tyro.conf.Positional[str],
-    reading: Annotated[CorpusSettings, tyro.conf.arg(name="")] = _DEFAULTS,
+    reading: Reading = READING,
     json: bool = False,
 ) -> None:
     """Show what a corpus holds, and everything that was skipped or cut while reading it.
@@ -40,7 +39,7 @@ def inspect(
 def convert(
     corpus: tyro.conf.Positional[str],
     out: Path,
-    reading: Annotated[CorpusSettings, tyro.conf.arg(name="")] = _DEFAULTS,
+    reading: Reading = READING,
     overwrite: bool = False,
 ) -> None:
     """Write a corpus as a dialogue file of cleaned, tokenised text, with its splits and labels.
@@ -52,17 +51,41 @@ def convert(
     """
     from rejoinder.corpora.loading import load_corpus
     from rejoinder.corpora.writing import write_corpus
-    from rejoinder.errors import RejoinderError
-    from rejoinder.runtime.files import new_file
-    from rejoinder.runtime.terminal import log, plain
 
-    if out.suffix.lower() in (".gz", ".zip", ".csv", ".tsv", ".xlsx"):
-        raise RejoinderError(
-            f"{out}: the output is uncompressed JSON Lines; give a name that ends in .jsonl."
-        )
-    with new_file(out, overwrite) as handle:
-        count = write_corpus(load_corpus(corpus, reading), handle)
-    log.info("Wrote %s dialogues to %s", f"{count:,}", plain(str(out)))
+    _write(out, overwrite, lambda handle: write_corpus(load_corpus(corpus, reading), handle))
+
+
+def label(
+    corpus: tyro.conf.Positional[str],
+    model: Annotated[Path, tyro.conf.arg(name="with")],
+    out: Path,
+    reading: Reading = READING,
+    device: Device = "auto",
+    overwrite: bool = False,
+) -> None:
+    """Write a corpus as a dialogue file, with acts from a model's classifier, marked as model-labelled.
+
+    Args:
+        corpus: starter, dailydialog, or a file, folder or archive.
+        model: A model that was trained on a labelled corpus.
+        out: The JSON Lines file to write.
+        overwrite: Replace the file if it exists.
+    """
+    from rejoinder.corpora.loading import load_corpus
+    from rejoinder.experiments.labelling import label_corpus
+    from rejoinder.experiments.model import load_model
+
+    loaded = load_model(model, device)
+    _write(out, overwrite, lambda handle: label_corpus(load_corpus(corpus, reading), loaded, handle))
+
+
+def _write(out: Path, overwrite: bool, write: Callable[[TextIO], int]) -> None:
+    from rejoinder.cli.output import json_lines_file
+    from rejoinder.runtime.terminal import log
+
+    with json_lines_file(out, overwrite) as handle:
+        count = write(handle)
+    log.info("Wrote %s dialogues to %s", f"{count:,}", out)
 
 
 def _counts(facts: dict[str, Any]) -> Iterator[str]:

@@ -92,14 +92,18 @@ class Context:
         history = self.history[:, -turns:]
         used, position = F.pad(history.flatten(), (1, 0), value=ABSENT).unique(return_inverse=True)
         history = position[1:].view_as(history) - 1
-        return Context(self.pool[used[1:]].trimmed(), history, self.speakers[:, -turns:], self.label, self.turn)
+        return Context(
+            self.pool[used[1:]].trimmed(), history, self.speakers[:, -turns:], self.label, self.turn
+        )
 
     def shared(self) -> "Context":
         """The same, with equal turns stored once."""
         rows = self.pool.tokens * self.pool.mask
         places: dict[bytes, int] = {}
         which = [places.setdefault(row.tobytes(), index) for index, row in enumerate(rows.cpu().numpy())]
-        return replace(self, history=self.history.new_tensor([*which, ABSENT])[self.history]).recent(self.slots)
+        return replace(self, history=self.history.new_tensor([*which, ABSENT])[self.history]).recent(
+            self.slots
+        )
 
     def said(self, index: Tensor) -> Utterances:
         """The pool's turns at `index` [n], with an empty turn for ABSENT."""

@@ -15,10 +15,18 @@ _BY_HAND = (
 logger = logging.getLogger("rejoinder")
 
 
+def _archive() -> Path:
+    return cache_folder() / "downloads" / "dailydialog.tar.gz"
+
+
+def is_fetched() -> bool:
+    return _archive().is_file()
+
+
 def fetch_dailydialog() -> Path:
     import pooch  # Slow to import, and needed by no other corpus.
 
-    path = cache_folder() / "downloads" / "dailydialog.tar.gz"
+    path = _archive()
     if path.is_file() and pooch.file_hash(str(path)) == DAILYDIALOG_SHA256:
         return path
     logger.warning(

@@ -60,7 +60,9 @@ class Examples:
         columns = np.arange(sizes.max(initial=0) + 1)
         inside = columns < sizes[:, None]
         tokens = np.where(columns == sizes[:, None], END, PAD)
-        tokens[inside] = self._ids[self.split.tokens[(self.split.turn_offsets[turns, None] + columns)[inside]]]
+        tokens[inside] = self._ids[
+            self.split.tokens[(self.split.turn_offsets[turns, None] + columns)[inside]]
+        ]
         return Utterances(torch.from_numpy(tokens), torch.from_numpy(sizes + 1)).to(self.device)
 
     def context(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Context:

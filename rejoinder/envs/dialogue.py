@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rejoinder.corpora.context import Context
+from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import END, Utterances
 from rejoinder.envs.base import BatchedEnv, Observation, Transition, transcript
 from rejoinder.envs.prompts import Prompts
@@ -37,7 +37,7 @@ class DialogueEnv(BatchedEnv):
 
     A dialogue ends after `turns` steps, or early under the stop `rule`. Each step that it then misses is
     paid at once at the mixture's floor, so that ending early is never a way out of negative rewards.
-    `director` chooses the labels that the agent is asked for, where the prompt does not.
+    `director` chooses the labels that the agent is asked for; the first is the prompt's own unless `scripted`.
     """
 
     span = "utterance"
@@ -54,10 +54,11 @@ class DialogueEnv(BatchedEnv):
         rule: str = "strict",
         partner: Speaker | None = None,
         director: Speaker | None = None,
+        scripted: bool = False,
     ) -> None:
         super().__init__(mixture, prompts, count, max_tokens, group, labels)
         self.turns, self.rule, self.partner, self.director = turns, rule, partner, director
-        self._endings = Endings(self.vocabulary)
+        self._endings, self._scripted = Endings(self.vocabulary), scripted
 
     @cached_property
     def single_action_space(self) -> spaces.Box:  # type: ignore[override]
@@ -73,7 +74,8 @@ class DialogueEnv(BatchedEnv):
         self.spoken: list[Spoken] = []
         self.stops = torch.full_like(self.rows, Stop.GOING)
         self._rewards = torch.zeros(self.num_envs, self._limit, device=self.device)
-        self._direct()
+        if self._scripted or (self.context.label == ABSENT).any():
+            self._direct()
         self._view = self._seen(self.context)
 
     def _direct(self) -> None:
@@ -106,7 +108,13 @@ class DialogueEnv(BatchedEnv):
             blank = torch.full_like(rewards, torch.nan)
             info = {"terms": {name: blank.index_copy(0, rows, term) for name, term in scored.terms.items()}}
         terminated = self.stops != Stop.GOING
-        return self._observe(), rewards, terminated, torch.zeros_like(terminated), info | {"stop": self.stops.clone()}
+        return (
+            self._observe(),
+            rewards,
+            terminated,
+            torch.zeros_like(terminated),
+            info | {"stop": self.stops.clone()},
+        )
 
     def _say(self, replies: Utterances, scored: Scored | None) -> None:
         self.spoken.append(Spoken(self.rows, self.context, replies, scored))
@@ -119,7 +127,9 @@ class DialogueEnv(BatchedEnv):
 
     def _look(self, rows: Tensor, context: Context) -> None:
         if len(rows):
-            self._view = {key: self._view[key].index_copy(0, rows, new) for key, new in self._seen(context).items()}
+            self._view = {
+                key: self._view[key].index_copy(0, rows, new) for key, new in self._seen(context).items()
+            }
 
     def rollout(self) -> Rollout:
         own = [(turn, turn.scored) for turn in self.spoken if turn.scored is not None]
@@ -129,7 +139,9 @@ class DialogueEnv(BatchedEnv):
         mask.view(-1)[steps] = True
         terms = {name: torch.cat([scored.terms[name] for _, scored in own]) for name in own[0][1].terms}
         context = Context.cat([turn.context for turn, _ in own]).shared()
-        return Rollout(context, replies, terms, steps[:, None].expand_as(replies.tokens), self._rewards, mask, self.stops)
+        return Rollout(
+            context, replies, terms, steps[:, None].expand_as(replies.tokens), self._rewards, mask, self.stops
+        )
 
     def render(self) -> tuple[str, ...]:  # type: ignore[override]
         dialogues = self._opening.texts(self.vocabulary)

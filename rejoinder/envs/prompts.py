@@ -27,7 +27,9 @@ class Prompts(Protocol):
 class CorpusPrompts:
     """The contexts of `turns`. A share `random_labels` asks for any of `labels` labels, not the real one."""
 
-    def __init__(self, examples: Examples, turns: np.ndarray, labels: int = 0, random_labels: float = 0.0) -> None:
+    def __init__(
+        self, examples: Examples, turns: np.ndarray, labels: int = 0, random_labels: float = 0.0
+    ) -> None:
         self.examples, self.turns, self.labels, self.random_labels = examples, turns, labels, random_labels
 
     def draw(self, count: int, random: np.random.Generator) -> Drawn:
@@ -37,7 +39,9 @@ class CorpusPrompts:
         chosen = torch.from_numpy(random.random(count) < self.random_labels).to(context.device)
         labels = torch.from_numpy(random.integers(self.labels, size=count)).to(context.device)
         labels = torch.where(chosen | (context.label == ABSENT), labels, context.label)
-        return Drawn(context.asking(labels), Utterances(real.tokens, real.lengths * (labels == context.label)))
+        return Drawn(
+            context.asking(labels), Utterances(real.tokens, real.lengths * (labels == context.label))
+        )
 
 
 class OwnPrompts:

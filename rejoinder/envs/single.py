@@ -17,9 +17,14 @@ class SingleEnv(gymnasium.Env[Arrays, Any]):
 
     def __init__(self, batched: BatchedEnv, render_mode: str | None = None) -> None:
         self.batched, self.render_mode, self.vocabulary = batched, render_mode, batched.vocabulary
-        self.observation_space, self.action_space = batched.single_observation_space, batched.single_action_space
+        self.observation_space, self.action_space = (
+            batched.single_observation_space,
+            batched.single_action_space,
+        )
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Arrays, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Arrays, dict[str, Any]]:
         super().reset(seed=seed)
         self.batched.np_random = self.np_random
         return _arrays(self.batched.reset(options=options)[0]), {}
@@ -33,7 +38,9 @@ class SingleEnv(gymnasium.Env[Arrays, Any]):
         observation, reward, terminated, _, batch_info = self.batched.step(ids[None])
         info: dict[str, Any] = {}
         if "terms" in batch_info:
-            info["terms"] = {name: value for name, term in batch_info["terms"].items() if not isnan(value := term.item())}
+            info["terms"] = {
+                name: value for name, term in batch_info["terms"].items() if not isnan(value := term.item())
+            }
         if terminated.item() and "stop" in batch_info:
             info["stop"] = Stop(batch_info["stop"].item()).name.lower()
         return _arrays(observation), reward.item(), bool(terminated), False, info

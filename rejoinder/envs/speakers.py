@@ -34,7 +34,11 @@ class ModelSpeaker:
     """A policy. If it takes labels, they come from `script`, in a cycle, or else from its next-label model."""
 
     def __init__(
-        self, policy: Policy, decoding: Decoding = SAMPLE, script: Sequence[str] = (), backward: Policy | None = None
+        self,
+        policy: Policy,
+        decoding: Decoding = SAMPLE,
+        script: Sequence[str] = (),
+        backward: Policy | None = None,
     ) -> None:
         self.policy, self.decoding, self.backward, self.labels = policy, decoding, backward, policy.labels
         self.script = [label_index(name, self.labels) for name in script] if self.labels else []
@@ -55,7 +59,9 @@ class ModelSpeaker:
         return context.asking(choose_labels(self.policy, self._heard(context, vocabulary), noise).label)
 
     def speak(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances:
-        replies = generate(self.policy, self._heard(context, vocabulary), self.decoding, random, self.backward)
+        replies = generate(
+            self.policy, self._heard(context, vocabulary), self.decoding, random, self.backward
+        )
         return vocabulary.borrow(replies, self.policy.vocabulary)
 
 
@@ -78,7 +84,9 @@ class TextSpeaker:
         try:
             reply = self.function(list(history))
         except Exception as error:
-            raise RejoinderError(f"The partner raised {describe(error)}, answering {history[-1:]}.") from error
+            raise RejoinderError(
+                f"The partner raised {describe(error)}, answering {history[-1:]}."
+            ) from error
         if not isinstance(reply, str) or not reply.strip():
             raise RejoinderError(f"The partner must return text, but gave {reply!r:.80} for {history[-1:]}.")
         return reply

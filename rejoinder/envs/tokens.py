@@ -51,7 +51,13 @@ class TokenEnv(BatchedEnv):
                 self._stops = torch.where(replies.ended, Stop.END, Stop.CAP)
                 rewards, info = self._scored.total, {"terms": self._scored.terms, "stop": self._stops}
         terminated = torch.full_like(self._writing, not len(self.rows))
-        return self._observe(), rewards, terminated, torch.zeros_like(terminated), info | {"writing": self._writing}
+        return (
+            self._observe(),
+            rewards,
+            terminated,
+            torch.zeros_like(terminated),
+            info | {"writing": self._writing},
+        )
 
     def rollout(self) -> Rollout:
         replies = self._replies()

@@ -52,7 +52,9 @@ def is_built_in(spec: str) -> bool:
 def parse_term(spec: str) -> Term:
     match = _TERM.fullmatch(spec.strip())
     if not match:
-        raise RejoinderError(f"Cannot read the reward {spec!r}. Write NAME=WEIGHT or 'NAME(option=value)=WEIGHT'.")
+        raise RejoinderError(
+            f"Cannot read the reward {spec!r}. Write NAME=WEIGHT or 'NAME(option=value)=WEIGHT'."
+        )
     name, options = match["name"], _options(match["options"] or "", spec)
     try:
         weight = 1.0 if match["weight"] is None else float(match["weight"])

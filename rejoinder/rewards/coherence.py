@@ -33,7 +33,9 @@ class Coherence(Reward):
     @torch.no_grad()
     def prepare(self, resources: Resources) -> None:
         super().prepare(resources)
-        self.models = {name: resources.frozen(name) for name in ("forward", "backward") if getattr(self, name)}
+        self.models = {
+            name: resources.frozen(name) for name in ("forward", "backward") if getattr(self, name)
+        }
         train = resources.train
         self.bank = train.batch(train.draw(train.replies, BANK, random_for("negatives"), run=1))
         if self.backward:

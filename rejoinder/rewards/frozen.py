@@ -48,14 +48,18 @@ class Frozen:
         """[rows]: log p(reply | context) / tokens"""
         rows = torch.arange(len(replies), device=context.device)
         return self._once(
-            "reply", (context, replies), lambda: self.per_token(self.policy.start(context), rows, replies, rows)
+            "reply",
+            (context, replies),
+            lambda: self.per_token(self.policy.start(context), rows, replies, rows),
         )
 
     def last_turn_given_reply(self, context: Context, replies: Utterances) -> Tensor:
         """[rows]: log p(last turn | reply) / tokens, for a backward model."""
         rows = torch.arange(len(replies), device=context.device)
         return self._once(
-            "last", (context, replies), lambda: self.per_token(self.after(replies), rows, context.last(), rows)
+            "last",
+            (context, replies),
+            lambda: self.per_token(self.after(replies), rows, context.last(), rows),
         )
 
     def each_with_each(self, state: State, rows: int, replies: Utterances) -> Tensor:

@@ -49,7 +49,9 @@ class Mixture:
     @torch.no_grad()
     def __call__(self, context: Context, replies: Utterances) -> Scored:
         terms = {term.name: self._raw(term, context, replies) for term in self.terms}
-        return Scored(sum(self.weighted(terms).values(), torch.zeros(len(replies), device=context.device)), terms)
+        return Scored(
+            sum(self.weighted(terms).values(), torch.zeros(len(replies), device=context.device)), terms
+        )
 
     def _raw(self, term: Term, context: Context, replies: Utterances) -> Tensor:
         # A user's own model should not be run in a precision that they did not choose.
@@ -84,8 +86,8 @@ class Mixture:
         return term.weight * (values - centre) / spread
 
     @property
-    def needs_calibration(self) -> bool:
-        return any(term.standardise or not all(map(isfinite, term.reward.bounds)) for term in self.terms)
+    def bounded(self) -> bool:
+        return all(isfinite(bound) for term in self.terms for bound in term.reward.bounds)
 
     def calibrate(self, context: Context, replies: Utterances) -> None:
         """Fixes the scale of the standardised terms from typical replies, once and for all."""
@@ -108,7 +110,9 @@ class Mixture:
         floor = 0.0
         for term in self.terms:
             ends = zip(term.reward.bounds, self.seen[term.name], strict=True)
-            floor += min(0.0, *(self._weigh(term, bound if isfinite(bound) else seen) for bound, seen in ends))
+            floor += min(
+                0.0, *(self._weigh(term, bound if isfinite(bound) else seen) for bound, seen in ends)
+            )
         return floor
 
     def observe(self, replies: Utterances, terms: dict[str, Tensor]) -> None:

@@ -30,7 +30,10 @@ def word_overlap(context: Context, replies: Utterances, vocabulary: Vocabulary) 
     Two turns without any words overlap fully. In float64, so that 4 / 5 is not above 0.8.
     """
     used = context.recent(context.slots)
-    turns, own = _word_sets(used.said(torch.arange(len(used.pool) + 1)), vocabulary), _word_sets(replies, vocabulary)
+    turns, own = (
+        _word_sets(used.said(torch.arange(len(used.pool) + 1)), vocabulary),
+        _word_sets(replies, vocabulary),
+    )
     earlier = turns[used.history]
     places = torch.searchsorted(own, earlier.flatten(1)).clamp(max=own.shape[1] - 1)
     shared = ((own.gather(1, places).view_as(earlier) == earlier) & (earlier != PAD)).sum(2)

@@ -71,7 +71,9 @@ def workspace(
             return False
         if finished is not None and not overwrite:
             why = f", made with other settings ({_changes(finished, job)})" if finished != job else ""
-            raise RejoinderError(f"{directory} already holds a result{why}. Choose another --out, or pass --overwrite.")
+            raise RejoinderError(
+                f"{directory} already holds a result{why}. Choose another --out, or pass --overwrite."
+            )
         if running is not None and (directory / CHECKPOINT).exists() and not overwrite:
             raise RejoinderError(
                 f"{directory} holds an interrupted run with other settings ({_changes(running, job)}). "

@@ -1,7 +1,7 @@
 """What all settings share: ranges, and checking against them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from annotated_types import Ge, Gt, Le, Lt
@@ -36,6 +36,13 @@ class Settings:
     def conflict(self) -> str | None:
         """Why these values make no sense together, if they do not."""
         return None
+
+
+@dataclass(frozen=True)
+class Seeded(Settings):
+    """For commands whose only setting is a seed."""
+
+    seed: Seed = 0
 
 
 def checked(kind: Any, values: Mapping[str, Any], place: str = "") -> Any:

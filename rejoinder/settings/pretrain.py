@@ -16,6 +16,7 @@ from rejoinder.settings.model import (
 )
 
 Size = Literal["tiny", "small", "medium", "paper"]
+Optimiser = Literal["muon", "adam"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Schedule(Settings):
     max_steps: Count = 10**9
     batch_tokens: Count = 1600
     learning_rate: Positive = 4e-3
+    optimiser: Optimiser = "muon"
     weight_decay: Weight = 0.1
     precision: Precision = "auto"
 
@@ -32,10 +34,10 @@ class Schedule(Settings):
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": {"width": 96, "layers": 1, "embedding": 96, "label_embedding": 16, "dropout": 0.1}
     | {"epochs": 5, "max_steps": 1500, "batch_tokens": 1000, "learning_rate": 8e-3},
-    "small": {"width": 256, "layers": 2, "embedding": 256, "feedforward": 512, "dropout": 0.1}
-    | {"epochs": 8, "max_steps": 7000},
+    "small": {"width": 256, "layers": 2, "embedding": 256, "feedforward": 512, "dropout": 0.05}
+    | {"epochs": 3, "max_steps": 1600, "batch_tokens": 3000, "learning_rate": 1e-2},
     "medium": {"width": 384, "layers": 3, "embedding": 384, "feedforward": 1024, "dropout": 0.15}
-    | {"epochs": 12, "max_steps": 20000, "learning_rate": 3e-3},
+    | {"epochs": 6, "max_steps": 8000, "batch_tokens": 3000, "learning_rate": 6e-3},
     "paper": {"width": 1024, "layers": 2, "embedding": 256, "softmax": "full", "dropout": 0.3}
     | {"epochs": 20, "learning_rate": 1e-3},
 }
@@ -84,9 +86,11 @@ class PretrainSettings(Settings):
     batch_tokens: Count | None = None
     """Reply tokens in one update."""
     learning_rate: Positive | None = None
-    """AdamW's peak rate, between a warm-up and a linear decay."""
+    """The peak rate, between a warm-up and a linear decay."""
+    optimiser: Optimiser | None = None
+    """muon, the default, is Muon for the inner matrices and AdamW for the rest."""
     weight_decay: Weight | None = None
-    """AdamW's."""
+    """Decoupled from the gradient, as in AdamW."""
     precision: Precision | None = None
     """Of matrix products. auto takes bfloat16 where the hardware has it."""
 
@@ -95,7 +99,7 @@ class PretrainSettings(Settings):
         values = SIZES[size] | {"policy": policy}
         if policy == "seq2seq":
             values |= {"context_turns": 2} | (PAPER_SEQ2SEQ if size == "paper" else {})
-        if self.epochs:
+        if self.epochs and not self.max_steps:
             values.pop("max_steps", None)
         values |= {key: value for key, value in vars(self).items() if value is not None}
 

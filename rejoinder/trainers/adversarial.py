@@ -1,7 +1,5 @@
 """The discriminators' side of adversarial training: the D-steps of Kawano et al. 2019, Algorithm 1."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -35,7 +33,9 @@ def discrimination(adversary: Adversary, policy: Policy, batch: Batch) -> Sums:
 
 
 class Adversaries:
-    def __init__(self, adversaries: dict[str, Adversary], examples: Examples, settings: TrainSettings) -> None:
+    def __init__(
+        self, adversaries: dict[str, Adversary], examples: Examples, settings: TrainSettings
+    ) -> None:
         self.adversaries, self.examples, self.settings = adversaries, examples, settings
         self.networks = nn.ModuleList(adversary.learned for adversary in adversaries.values())
         self.learner = Learner(
@@ -73,10 +73,3 @@ class Adversaries:
             return terms
 
         return {f"loss/{name}": value for name, value in self.learner.step(losses).items()} | accuracies
-
-    def state_dict(self) -> dict[str, Any]:
-        # The networks themselves are saved with the mixture.
-        return self.learner.optimiser.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.learner.optimiser.load_state_dict(state)

@@ -16,7 +16,9 @@ class Best:
         """Keeps the network's present weights unless earlier ones scored higher."""
         if self.score is None or score >= self.score:
             self.score, self.step = score, step
-            self.weights = {name: value.detach().cpu().clone() for name, value in self.network.state_dict().items()}
+            self.weights = {
+                name: value.detach().cpu().clone() for name, value in self.network.state_dict().items()
+            }
 
     def restore(self) -> None:
         if self.weights:

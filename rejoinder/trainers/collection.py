@@ -28,7 +28,9 @@ def collect(
         noise = uniform(random, env.count * env.group, env.max_tokens, env.device)
         noise = noise[env.share.start * env.group + env.rows]
         blank = Utterances.blank(len(env.rows), env.max_tokens, env.device)
-        replies = extend(policy, policy.start(env.context), blank, decoding, noise, forced, env.step if by_token else None)
+        replies = extend(
+            policy, policy.start(env.context), blank, decoding, noise, forced, env.step if by_token else None
+        )
         if not by_token:
             env.step(replies.trimmed())
         forced = None

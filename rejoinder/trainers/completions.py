@@ -34,7 +34,9 @@ def action_values(
 
     `totals` [rows] are the replies' own rewards, which is the value of each one's last token.
     """
-    values = torch.zeros_like(replies.tokens, dtype=totals.dtype).scatter_(1, replies.lengths[:, None] - 1, totals[:, None])
+    values = torch.zeros_like(replies.tokens, dtype=totals.dtype).scatter_(
+        1, replies.lengths[:, None] - 1, totals[:, None]
+    )
     previous = F.pad(replies.tokens, (1, 0), value=START)
     limit = max(1, ROWS // (8 if decoding.reshapes else 1) // completions)
     waiting: list[tuple[Tensor, Tensor, State]] = []

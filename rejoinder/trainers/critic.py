@@ -27,7 +27,10 @@ class Critic(nn.Module):
         steps = rollout.rewards.shape[1]
         begins = packing.pack(rollout.step != F.pad(rollout.step, (1, 0), value=-1)[:, :-1])
         step = packing.pack(rollout.step)[begins]
-        inputs = [F.layer_norm(features[begins].detach(), features.shape[1:]), 1 - step[:, None] % steps / steps]
+        inputs = [
+            F.layer_norm(features[begins].detach(), features.shape[1:]),
+            1 - step[:, None] % steps / steps,
+        ]
         with torch.autocast(features.device.type, enabled=False):
             values = self.out(self.hidden(torch.cat(inputs, 1)).relu())[:, 0]
         return values.new_zeros(rollout.rewards.numel()).index_copy(0, step, values).view(-1, steps)

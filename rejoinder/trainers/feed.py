@@ -32,7 +32,9 @@ class Feed:
             self._epoch = epoch
             self._order = self.examples.shuffled(self.turns, random_for(self.seed, "order", epoch))
             self._ends = np.cumsum(self.examples.sizes[self._order] + 1)
-        start, end = np.searchsorted(self._ends, self._ends[-1] * np.array([index, index + 1]) / self.batches, "right")
+        start, end = np.searchsorted(
+            self._ends, self._ends[-1] * np.array([index, index + 1]) / self.batches, "right"
+        )
         return self._order[min(start, len(self._order) - 1) : max(end, start + 1)]
 
     def batch(self, step: int) -> tuple[Batch, float]:
@@ -45,12 +47,16 @@ class Feed:
         coins = random_for(self.seed, "unknown", step).random(len(self._singletons))
         hidden[self._singletons[coins < 0.5]] = True
         hidden = hidden.to(context.device)
-        return Batch(replace(context, pool=_hide(context.pool, hidden)), _hide(replies, hidden)), float(len(own) > 0)
+        return Batch(replace(context, pool=_hide(context.pool, hidden)), _hide(replies, hidden)), float(
+            len(own) > 0
+        )
 
 
 def _hide(utterances: Utterances, hidden: Tensor) -> Utterances:
     tokens = utterances.tokens
-    return Utterances(tokens.masked_fill(hidden[tokens.clamp(max=len(hidden) - 1)], UNKNOWN), utterances.lengths)
+    return Utterances(
+        tokens.masked_fill(hidden[tokens.clamp(max=len(hidden) - 1)], UNKNOWN), utterances.lengths
+    )
 
 
 def means(sums: Sums, weight: float) -> dict[str, Tensor]:

@@ -9,7 +9,9 @@ from rejoinder.rewards.mixture import Mixture
 from rejoinder.runtime import ranks
 
 
-def rollout_figures(rollout: Rollout, mixture: Mixture, sampled: Tensor, reference: Tensor) -> dict[str, float]:
+def rollout_figures(
+    rollout: Rollout, mixture: Mixture, sampled: Tensor, reference: Tensor
+) -> dict[str, float]:
     """Means over all ranks. `sampled` and `reference` are each token's log-probability, [utterances, width]."""
     weighted, lengths = mixture.weighted(rollout.terms), rollout.replies.lengths
     gap = (reference - sampled).clamp(max=10)
@@ -26,6 +28,8 @@ def rollout_figures(rollout: Rollout, mixture: Mixture, sampled: Tensor, referen
         **{f"stop/{stop.name.lower()}": rollout.stops == stop for stop in Stop if stop},
     }
     sums = torch.stack([value.sum().float() for value in values.values()])
-    totals, counts = ranks.total(torch.stack([sums, sums.new_tensor([len(v) for v in values.values()])])).tolist()
+    totals, counts = ranks.total(
+        torch.stack([sums, sums.new_tensor([len(v) for v in values.values()])])
+    ).tolist()
     figures = {tag: total / count for tag, total, count in zip(values, totals, counts, strict=True) if count}
     return figures | {"tokens": totals[list(values).index("length/tokens")]}

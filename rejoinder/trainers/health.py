@@ -75,7 +75,12 @@ class Watch:
 
     def state_dict(self) -> dict[str, Any]:
         first = self.first and asdict(self.first)
-        return {"best": self.best.state_dict(), "first": first, "faults": self.faults, "strikes": self.strikes}
+        return {
+            "best": self.best.state_dict(),
+            "first": first,
+            "faults": self.faults,
+            "strikes": self.strikes,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.best.load_state_dict(state["best"])

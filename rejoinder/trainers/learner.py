@@ -10,6 +10,10 @@ from torch.nn.parallel import DistributedDataParallel
 from rejoinder.errors import RejoinderError
 from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import mixed_precision
+from rejoinder.trainers.muon import Muon
+
+MUON_PACE = 0.7
+"""Muon's learning rate, as a share of Adam's."""
 
 Losses = Callable[[], dict[str, Tensor]]
 
@@ -38,15 +42,7 @@ class Learner:
         self.network, self.learning_rate, self.precision, self.clip = network, learning_rate, precision, clip
         self.weights = [weight for weight in network.parameters() if weight.requires_grad]
         self.device = self.weights[0].device
-        groups: list[dict[str, Any]] = [
-            {"params": [weight for weight in self.weights if weight.ndim > 1], "weight_decay": weight_decay},
-            {"params": [weight for weight in self.weights if weight.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimiser: torch.optim.Optimizer = (
-            torch.optim.AdamW(groups, learning_rate, betas=(0.9, 0.98), fused=True)
-            if optimiser == "adam"
-            else torch.optim.SGD(groups, learning_rate)
-        )
+        self.optimisers = _optimisers(network, optimiser, weight_decay)
         self.objective: nn.Module = _Objective(network)
         if ranks.count() > 1:
             # A batch may hold no word from one of the softmax's clusters.
@@ -57,7 +53,8 @@ class Learner:
 
         `pace` scales the learning rate. Returns each loss over all ranks.
         """
-        self.optimiser.zero_grad()
+        for weight in self.weights:
+            weight.grad = None
         with mixed_precision(self.device, self.precision):
             terms = self.objective(losses)
         stacked = torch.stack(list(terms.values()))
@@ -68,17 +65,42 @@ class Learner:
         (stacked.sum() * ranks.count()).backward()  # DDP averages over ranks
         if not nn.utils.clip_grad_norm_(self.weights, self.clip, foreach=True).isfinite():
             raise RejoinderError("A gradient is not finite; stopped before changing any weight.")
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.learning_rate * pace
-        self.optimiser.step()
+        for optimiser in self.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = self.learning_rate * pace * (MUON_PACE if isinstance(optimiser, Muon) else 1)
+            with mixed_precision(self.device, self.precision):
+                optimiser.step()
         return dict(zip(terms, values.tolist(), strict=True))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"network": self.network.state_dict(), "optimiser": self.optimiser.state_dict()}
+        return {"network": self.network.state_dict(), "optimisers": [o.state_dict() for o in self.optimisers]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
-        self.optimiser.load_state_dict(state["optimiser"])
+        for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(saved)
+
+
+def _optimisers(network: nn.Module, kind: str, weight_decay: float) -> list[torch.optim.Optimizer]:
+    """ "sgd", "adam", or "muon": Muon for the inner matrices and Adam for the rest."""
+    inner, tables, vectors = [], [], []
+    for name, weight in network.named_parameters():
+        if not weight.requires_grad:
+            continue
+        if weight.ndim < 2:
+            vectors.append(weight)
+        elif kind == "muon" and weight.ndim == 2 and min(weight.shape) >= 64 and "lexicon" not in name:
+            inner.append(weight)
+        else:
+            tables.append(weight)
+    groups: list[dict[str, Any]] = [
+        {"params": tables, "weight_decay": weight_decay},
+        {"params": vectors, "weight_decay": 0.0},
+    ]
+    if kind == "sgd":
+        return [torch.optim.SGD(groups)]
+    adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+    return [adam, Muon(inner, 0.0, weight_decay)] if inner else [adam]
 
 
 def global_mean(values: Tensor, count: Tensor | int) -> Tensor:

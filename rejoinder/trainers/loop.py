@@ -83,7 +83,9 @@ class Trainer(ABC):
                     rate = sum(pending.pop("tokens", [])) / max(time.monotonic() - logged, 1e-9)
                     means = {tag: fmean(values) for tag, values in pending.items()}
                     board.scalars(means | {"speed/tokens_per_second": rate}, step)
-                    shown = {tag.rpartition("/")[2]: f"{means[tag]:.3f}" for tag in self.shown if tag in means}
+                    shown = {
+                        tag.rpartition("/")[2]: f"{means[tag]:.3f}" for tag in self.shown if tag in means
+                    }
                     bar.set_postfix(shown, refresh=False)
                     pending.clear()
                     logged = time.monotonic()

@@ -32,8 +32,9 @@ def backward_likelihood(policy: Policy, batch: Batch) -> Sums:
     return {"supervised": (-scores.sum(), lengths.sum())}
 
 
-def classification(classifier: Classifier, batch: Batch) -> Sums:
-    return {"classification": _labelled(classifier(*batch), batch.context.label)}
+def classification(classifier: Classifier, batch: Batch, log_prior: Tensor | float = 0.0) -> Sums:
+    """Given the labels' `log_prior`, the classifier learns to answer as if all were equally common."""
+    return {"classification": _labelled((classifier(*batch) + log_prior).log_softmax(1), batch.context.label)}
 
 
 def ranking(ranker: Ranker, batch: Batch) -> Sums:

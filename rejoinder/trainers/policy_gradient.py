@@ -71,16 +71,17 @@ class PolicyGradientTrainer(Trainer):
         train: Examples,
         held_out: tuple[Examples, np.ndarray],
         settings: TrainSettings,
-        reference: Policy | None = None,
         show: Callable[[], dict[str, str]] = dict,
     ) -> None:
-        """`reference` is a frozen copy of `policy` as it is now. `show` returns text to log at each review."""
+        """`show` returns text to log at each review."""
         self.policy, self.env, self.settings, self.show = policy.eval(), env, settings, show
         self.steps, self.seed, self.device = settings.steps, settings.seed, policy.device
-        self.reference = reference or copy.deepcopy(policy)
+        self.reference = copy.deepcopy(policy)
         self.sampler = copy.deepcopy(policy) if settings.sampler_refresh > 1 else policy
         self.learner = Learner(policy, settings.learning_rate, precision=settings.precision)
-        self.feed = Feed(train, train.turns, settings.supervised_tokens, MOST_CONTEXT_TURNS, seed_for(self.seed, "tune"))
+        self.feed = Feed(
+            train, train.turns, settings.supervised_tokens, MOST_CONTEXT_TURNS, seed_for(self.seed, "tune")
+        )
         self.kl = KLWeight(settings.kl, settings.kl_target)
         self.watch = Watch(policy, env.mixture, *held_out, settings)
         self.critic = None
@@ -89,7 +90,9 @@ class PolicyGradientTrainer(Trainer):
             critic = Critic(policy.output.lexicon.width).to(self.device)
             self.critic = Learner(critic, CRITIC_LEARNING_RATE, precision="float32")
         rivals = {term.name: term.reward for term in env.mixture.terms if isinstance(term.reward, Adversary)}
-        self.adversaries = Adversaries(rivals, train, settings) if rivals and settings.discriminator_steps else None
+        self.adversaries = (
+            Adversaries(rivals, train, settings) if rivals and settings.discriminator_steps else None
+        )
 
     def parts(self) -> dict[str, Any]:
         parts = {
@@ -98,7 +101,7 @@ class PolicyGradientTrainer(Trainer):
             "kl": self.kl,
             "watch": self.watch,
             "critic": self.critic,
-            "adversaries": self.adversaries,
+            "adversaries": self.adversaries and self.adversaries.learner,
             "sampler": None if self.sampler is self.policy else self.sampler,
             "prompts": self.env.prompts if isinstance(self.env.prompts, OwnPrompts) else None,
         }
@@ -118,11 +121,15 @@ class PolicyGradientTrainer(Trainer):
         assert experience.sampled is not None
         rollout = experience.rollout
         figures = rollout_figures(rollout, self.env.mixture, experience.sampled, experience.reference)
-        figures |= {f"loss/{name}": value for name, value in losses.items()} | {"policy/kl_weight": self.kl.value}
+        figures |= {f"loss/{name}": value for name, value in losses.items()} | {
+            "policy/kl_weight": self.kl.value
+        }
         self.kl.adapt(figures["policy/kl"])
         self.env.mixture.observe(rollout.replies, rollout.terms)
         if self.adversaries and (step + 1) % settings.discriminator_every == 0:
-            figures |= self.adversaries.update(self.policy, self.env.max_tokens, random_for(self.seed, "rivals", step))
+            figures |= self.adversaries.update(
+                self.policy, self.env.max_tokens, random_for(self.seed, "rivals", step)
+            )
         return figures
 
     @torch.no_grad()
@@ -131,7 +138,9 @@ class PolicyGradientTrainer(Trainer):
         with mixed_precision(self.device, settings.precision):
             env.reset(seed=seed_for(self.seed, "prompts", step), options={"turns": turns_at(step, settings)})
             random = random_for(self.seed, "samples", step)
-            rollout, copied = collect(self.sampler, env, settings.decoding, random, mixer_tokens(step, settings))
+            rollout, copied = collect(
+                self.sampler, env, settings.decoding, random, mixer_tokens(step, settings)
+            )
             context, replies = rollout.context, rollout.replies
             chosen = replies.mask & ~Utterances(replies.tokens, copied).mask
             reference = self.reference.log_probs(context, replies, settings.decoding).where(chosen, 0)
@@ -139,7 +148,11 @@ class PolicyGradientTrainer(Trainer):
             if settings.completions:
                 experience.action_values = action_values(
                     *(self.sampler, env.mixture, context, replies, rollout.rewards.sum(1)),
-                    *(settings.completions, settings.decoding, random_for(self.seed, "completions", step, ranks.rank())),
+                    *(
+                        settings.completions,
+                        settings.decoding,
+                        random_for(self.seed, "completions", step, ranks.rank()),
+                    ),
                 )
         return experience
 
@@ -151,7 +164,9 @@ class PolicyGradientTrainer(Trainer):
         scores = scores.where(experience.chosen, 0)
         if experience.sampled is None:
             experience.sampled = scores.detach()
-            experience.advantages = self._advantages(experience, experience.sampled, features.detach(), packing)
+            experience.advantages = self._advantages(
+                experience, experience.sampled, features.detach(), packing
+            )
         assert experience.advantages is not None
         # At the first scoring the ratio is exactly 1, and its gradient is the log-probability's: REINFORCE.
         ratio = rollout.per_step(scores - experience.sampled).clamp(max=20).exp()
@@ -174,10 +189,14 @@ class PolicyGradientTrainer(Trainer):
         return losses
 
     @torch.no_grad()
-    def _advantages(self, experience: Experience, sampled: Tensor, features: Tensor, packing: Packing) -> Tensor:
+    def _advantages(
+        self, experience: Experience, sampled: Tensor, features: Tensor, packing: Packing
+    ) -> Tensor:
         settings, rollout = self.settings, experience.rollout
         mask, discount = rollout.mask, settings.chosen_discount
-        shaping = rollout.per_step(self.kl.value * (experience.reference - sampled) - settings.entropy * sampled)
+        shaping = rollout.per_step(
+            self.kl.value * (experience.reference - sampled) - settings.entropy * sampled
+        )
         rewards = rollout.rewards + shaping
         if experience.action_values is None:
             returns = discounted(rewards, discount)
@@ -185,7 +204,9 @@ class PolicyGradientTrainer(Trainer):
             returns = experience.action_values + discounted(shaping, 1)
         baseline = torch.zeros_like(returns)
         if settings.chosen_baseline != "none":
-            baseline = leave_one_out(returns, mask, self.env.group if settings.chosen_baseline == "group" else None)
+            baseline = leave_one_out(
+                returns, mask, self.env.group if settings.chosen_baseline == "group" else None
+            )
         if self.critic:
             critic, surplus = self.critic.network, returns - baseline
             baseline = baseline + critic(rollout, features, packing)

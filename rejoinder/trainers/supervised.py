@@ -37,7 +37,9 @@ class SupervisedTrainer(Trainer):
         self.seed, self.show = feed.seed, show
         by_epochs = max(FEWEST_STEPS, round(schedule.epochs * feed.batches))
         self.steps = schedule.steps or min(by_epochs, schedule.max_steps)
-        self.learner = Learner(network, schedule.learning_rate, "adam", schedule.weight_decay, schedule.precision)
+        self.learner = Learner(
+            network, schedule.learning_rate, schedule.optimiser, schedule.weight_decay, schedule.precision
+        )
         self.device, self.best = self.learner.device, Best(network)
 
     def parts(self) -> dict[str, Any]:
@@ -62,7 +64,9 @@ class SupervisedTrainer(Trainer):
         sums, name = torch.zeros(2, device=self.device), ""
         with mixed_precision(self.device, self.learner.precision):
             for part in batches[ranks.share(len(batches))]:
-                name, pair = next(iter(self.objective(self.network, examples.batch(part, self.feed.slots)).items()))
+                name, pair = next(
+                    iter(self.objective(self.network, examples.batch(part, self.feed.slots)).items())
+                )
                 sums += torch.stack(pair)
         total, count = ranks.total(sums).tolist()
         loss = total / max(count, 1)

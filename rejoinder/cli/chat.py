@@ -1,0 +1,99 @@
+"""`chat`."""
+
+import sys
+from contextlib import suppress
+
+from rejoinder.cli.options import Device, Flat, ModelPath
+from rejoinder.cli.output import say
+from rejoinder.errors import RejoinderError, unknown
+from rejoinder.settings.base import Seeded
+from rejoinder.settings.decoding import SAMPLE, Decoding
+
+_COMMANDS = ("act", "auto", "reset", "quit", "exit", "help")
+
+
+def chat(
+    model: ModelPath,
+    act: str | None = None,
+    decoding: Flat[Decoding] = SAMPLE,
+    seed: int | None = None,
+    device: Device = "auto",
+) -> None:
+    """Talk to a model. Start a line with an act, as in `/question I went to Paris`, to choose the reply's.
+
+    Args:
+        act: The act of every reply until it is changed; by default the model picks one that suits.
+        seed: Decides the samples; by default they differ each time.
+    """
+    decoding, seed = decoding.changed(), seed and Seeded.of({"seed": seed}).seed
+    import numpy as np
+
+    from rejoinder.envs.speakers import label_index
+    from rejoinder.experiments.model import load_model
+
+    agent, random, backward = load_model(model, device), np.random.default_rng(seed), None
+    if act is not None:
+        label_index(act, agent.labels)
+    if decoding.rerank:
+        from rejoinder.experiments.workshop import Workshop
+
+        backward = Workshop(agent).frozen("backward").policy
+    history: list[str] = []
+    acts = [label.casefold() for label in agent.labels]
+    _note(_help(agent.labels))
+    while (line := _read()) is not None:
+        command, _, text = line[1:].partition(" ") if line.startswith("/") else ("", "", line)
+        command, text, asked = command.casefold(), text.strip(), act
+        try:
+            if command in acts and text:
+                asked = command
+            elif command in acts or command == "act":
+                act = agent.labels[label_index(text or command, agent.labels)]
+                _note(f"Replies will be: {act}.")
+                continue
+            elif command and command not in _COMMANDS:
+                raise unknown("command", f"/{command}", [f"/{name}" for name in (*acts, *_COMMANDS)])
+        except RejoinderError as error:
+            _note(str(error))
+            continue
+        if command in ("quit", "exit"):
+            break
+        if command == "auto":
+            act = None
+        elif command == "reset":
+            history.clear()
+        elif command == "help":
+            _note(_help(agent.labels))
+        elif text:
+            [(reply, label)] = agent.replies([[*history, text]], [asked], decoding, random, backward)
+            history += [text, reply]
+            say(f"bot{f' [{label}]' if label else ''}: {reply}")
+            sys.stdout.flush()
+
+
+def _read() -> str | None:
+    if sys.stdin.isatty():
+        with suppress(ImportError):
+            import readline  # noqa: F401 (gives `input` editing and history)
+    try:
+        return input("you: " if sys.stdin.isatty() else "").strip()
+    except (EOFError, KeyboardInterrupt):
+        return None
+    except UnicodeDecodeError as error:
+        raise RejoinderError(f"The input is not {error.encoding} text.") from None
+
+
+def _note(text: str) -> None:
+    from rejoinder.runtime.terminal import plain
+
+    print(plain(text), file=sys.stderr)
+
+
+def _help(labels: tuple[str, ...]) -> str:
+    general = "/reset starts a new dialogue, and /quit leaves."
+    if not labels:
+        return f"Type a line. {general}"
+    return (
+        f"Type a line. Start it with {', '.join('/' + label for label in labels)} to choose the reply's kind.\n"
+        f"One of those alone keeps the choice, until /auto. {general}"
+    )

@@ -1,0 +1,104 @@
+"""Finds the command, and turns the errors that users can fix into a message and an exit status."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from rejoinder.errors import Interrupted, RejoinderError, unknown
+
+COMMANDS = {
+    "run": ("training:run", "pretrain, tune and evaluate an agent, from a recipe"),
+    "pretrain": ("training:pretrain", "train a model on a corpus"),
+    "train": ("training:train", "improve a model by reinforcement learning on a mixture of rewards"),
+    "chat": ("chat:chat", "talk to a model"),
+    "generate": ("talking:generate", "reply to each line of a file"),
+    "simulate": ("talking:simulate", "let one or two models talk to each other"),
+    "evaluate": ("evaluating:evaluate", "measure and compare models"),
+    "rewards": ("rewards:rewards", "list the rewards, or check your own"),
+    "audit": ("rewards:audit", "see what a mixture would pay for, before training"),
+    "score": ("rewards:score", "give the reward terms of any replies"),
+    "corpus inspect": ("corpus:inspect", "show what a corpus holds"),
+    "corpus convert": ("corpus:convert", "write a corpus as cleaned, tokenised dialogues"),
+    "corpus label": ("corpus:label", "add acts to a corpus with a model's classifier"),
+    "ratings export": ("evaluating:export_ratings", "write a blind sheet of replies for people to rate"),
+    "ratings score": ("evaluating:score_ratings", "score the filled-in sheets"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        sys.stdout.flush()
+    except (Interrupted, KeyboardInterrupt) as stop:
+        _fail(str(stop) or "Stopped.", 130)
+    except BrokenPipeError:
+        # Whoever read our output, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(141) from None
+    except (RejoinderError, OSError, MemoryError) as error:
+        _fail(f"Error: {error}" if str(error) else "Error: out of memory.", 1)
+    except RuntimeError as error:
+        if not any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
+            raise
+        _fail("Error: out of memory. Choose a smaller --size, or smaller batches.", 1)
+    finally:
+        if ranks := sys.modules.get("rejoinder.runtime.ranks"):
+            ranks.leave()
+
+
+def _fail(message: str, status: int) -> None:
+    from rejoinder.runtime.terminal import plain
+
+    print(plain(message), file=sys.stderr)
+    raise SystemExit(status)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    name = next((name for name in COMMANDS if name.split() == arguments[: len(name.split())]), None)
+    if name is None:
+        return _overview(arguments)
+    import tyro
+
+    from rejoinder.runtime.memory import keep_freed_memory
+
+    module, function = COMMANDS[name][0].split(":")
+    _log_to_stderr()
+    keep_freed_memory()
+    tyro.cli(
+        getattr(import_module(f"rejoinder.cli.{module}"), function),
+        prog=f"rejoinder {name}",
+        args=arguments[len(name.split()) :],
+    )
+
+
+def _overview(arguments: list[str]) -> None:
+    if arguments == ["--version"]:
+        from importlib.metadata import version
+
+        return print("rejoinder", version("rejoinder"))
+    words = [word for word in arguments if word not in ("-h", "--help")]
+    group = [name for name in COMMANDS if name.split()[:1] == words[:1]]
+    if len(words) > bool(group):
+        raise unknown("command", " ".join(words[: 1 + bool(group)]), group or COMMANDS)
+    print("Train dialogue agents with reinforcement learning.\n\nusage: rejoinder COMMAND [--help]\n")
+    print("\n".join(f"  {name:<16}{COMMANDS[name][1]}" for name in group or COMMANDS))
+    print("\nNew here? `rejoinder run` trains a small agent in about a minute.")
+
+
+class _Plain(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        from rejoinder.runtime.terminal import plain
+
+        return plain(record.getMessage())
+
+
+def _log_to_stderr() -> None:
+    handler, log = logging.StreamHandler(), logging.getLogger("rejoinder")
+    handler.setFormatter(_Plain())
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO if int(os.environ.get("RANK", 0)) == 0 else logging.ERROR)

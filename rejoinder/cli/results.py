@@ -1,0 +1,138 @@
+"""An evaluation as tables."""
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rejoinder.cli.output import table
+from rejoinder.experiments.glossary import SECTIONS, Figure
+
+MATRIX_LABELS = 10
+
+Entry = dict[str, Any]
+
+
+def comparison(results: dict[str, Any], brief: bool = False) -> str:
+    """`brief` keeps the headline figures, unless there are published ones to set the rest beside."""
+    models = results["models"]
+    paths = [Path(model["model"]) for model in models]
+    names = (
+        [path.name for path in paths]
+        if len({path.name for path in paths}) == len(paths)
+        else list(map(str, paths))
+    )
+    published = any(model.get("published") for model in models)
+    parts = ["\n".join(_heading(results)), _figures(models, names, brief, published)]
+    if len(models) > 1:
+        parts[-1] += f"\nAgainst {names[0]}, by paired bootstrap: * p < 0.05, ** p < 0.001."
+    if published:
+        parts[-1] += (
+            "\nIn brackets: the published figure, from the paper's own tokeniser, vectors, judge and data."
+        )
+    if not brief:
+        rows = _rows(models, lambda model, figure: _number(model["unseen"].get(figure.key), figure))
+        parts.append(table([[f"On the {results['unseen_pairs']:,} pairs not in train", *names], *rows]))
+    for name, model in zip(names, models, strict=True):
+        if not brief or "labels_beam" in model.get("published", {}):
+            parts += _by_label(name, model)
+    parts.append("\n".join(_samples(results["samples"], names)))
+    parts += [
+        f"{name} COLLAPSED in training: {m['collapse']}."
+        for name, m in zip(names, models, strict=True)
+        if m["collapse"]
+    ]
+    return "\n\n".join(parts)
+
+
+def _heading(results: dict[str, Any]) -> Iterator[str]:
+    corpus = "starter (synthetic and model-written)" if results["corpus"] == "starter" else results["corpus"]
+    sampled = (
+        f", sampled from {results['pairs_in_split']:,}"
+        if results["pairs"] < results["pairs_in_split"]
+        else ""
+    )
+    yield f"{corpus}, {results['split']} split: {results['pairs']:,} replies{sampled}."
+    if judge := results.get("judge"):
+        source = "model-labelled" if judge["model_labelled"] else "real"
+        yield (
+            f"The judge is {judge['accuracy']:.3f} accurate on {source} replies; always giving the commonest "
+            f"{judge['label_set']} scores {judge['majority']:.3f}."
+        )
+    if "runs" in results:
+        yield f"Sampled: the mean of {results['runs']} runs. Beam: {results['beam']} wide. Word vectors: {results['vectors']}."
+    if "openers" in results:
+        kind = (
+            "that open no training dialogue"
+            if results["openers_unseen"]
+            else "all of which also occur in train"
+        )
+        yield f"Self-play starts from {results['openers']:,} first turns {kind}."
+
+
+def _rows(models: list[Entry], cell: Any, wanted: Any = lambda figure: True) -> list[list[str]]:
+    rows = []
+    for title, figures in SECTIONS.items():
+        section = [
+            [f"  {figure.title}", *(cell(model, figure) for model in models)]
+            for figure in figures
+            if wanted(figure)
+        ]
+        if section := [row for row in section if any(text.strip() != "-" for text in row[1:])]:
+            rows += [[title], *section]
+    return rows
+
+
+def _figures(models: list[Entry], names: list[str], brief: bool, published: bool) -> str:
+    def cell(model: Entry, figure: Figure) -> str:
+        if model.get(figure.key) is None:
+            return "-  "
+        text, p = _number(model[figure.key], figure), model["p_values"].get(figure.key, 1)
+        if not brief and figure.key in model["intervals"]:
+            text += " [{}, {}]".format(*(_number(end, figure) for end in model["intervals"][figure.key]))
+        if (theirs := model.get("published", {}).get(figure.key)) is not None:
+            text += f" ({_number(theirs, figure)})"
+        return text + ("**" if p < 0.001 else "* " if p < 0.05 else "  ")
+
+    def wanted(figure: Figure) -> bool:
+        return (
+            not brief or figure.headline or any(figure.key in model.get("published", {}) for model in models)
+        )
+
+    return table(
+        [
+            ["" if brief else "With 95% intervals", *(f"{name}  " for name in names)],
+            *_rows(models, cell, wanted),
+        ]
+    )
+
+
+def _number(value: float | None, figure: Figure) -> str:
+    return "-" if value is None else f"{value:.{figure.digits}f}"
+
+
+def _by_label(name: str, model: Entry) -> Iterator[str]:
+    for way in ("beam", "sampled"):
+        if not (report := model.get(f"labels_{way}")):
+            continue
+        theirs, labels = model.get("published", {}).get(f"labels_{way}", {}), list(report["labels"])
+        judged = [f"as {label}" for label in labels] if len(labels) <= MATRIX_LABELS else []
+        rows = [[f"{name}, {way}", "share", "precision", "recall", "F1", *judged]]
+        for (label, figures), counts in zip(report["labels"].items(), report["confusion"], strict=True):
+            scores = [
+                f"{figures[key]:.3f}"
+                + (f" ({theirs[label][key]:.3f})" if key in theirs.get(label, {}) else "")
+                for key in ("precision", "recall", "f1")
+            ]
+            rows.append([f"  {label}", f"{figures['share']:.0%}", *scores, *map(str, counts[: len(judged)])])
+        yield table(rows) + f"\nWeighted F1 {report['weighted_f1']:.3f}, macro-F1 {report['macro_f1']:.3f}."
+
+
+def _samples(samples: list[dict[str, Any]], names: list[str]) -> Iterator[str]:
+    width = max(map(len, names))
+    for sample in samples:
+        yield f"> {textwrap.shorten(sample['context'][-1], 100)}" + (
+            f"   [reply as: {sample['act']}]" if sample["act"] else ""
+        )
+        for name, reply in zip(names, sample["replies"], strict=True):
+            yield f"    {name:<{width}}  {reply}"

@@ -1,0 +1,112 @@
+"""`generate` and `simulate`."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from rejoinder.cli.options import READING, Device, Flat, Json, ModelPath, OtherCorpus, Overwrite, Reading
+from rejoinder.cli.output import json_lines_file, say, say_json, write_records
+from rejoinder.settings.base import Seeded
+from rejoinder.settings.decoding import SAMPLE, Decoding
+from rejoinder.settings.simulate import SimulateSettings
+
+_SIMULATE = SimulateSettings()
+
+
+def generate(
+    model: ModelPath,
+    input: Path,
+    out: Path | None = None,
+    decoding: Flat[Decoding] = SAMPLE,
+    seed: int = 0,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Reply to each line of a JSON Lines file.
+
+    Args:
+        input: Lines such as {"context": ["Any plans?"], "act": "question"}; the act is optional.
+        out: Gets each line back, in order, with a "reply". By default, standard output.
+        seed: Decides the samples.
+    """
+    decoding, seed = decoding.changed(), Seeded.of({"seed": seed}).seed
+    from rejoinder.experiments.model import load_model
+    from rejoinder.experiments.scoring import answer
+    from rejoinder.runtime.terminal import log
+
+    loaded = load_model(model, device)
+    with json_lines_file(out, overwrite) as handle:
+        count = write_records(answer(loaded, input, decoding, seed), handle)
+    log.info("Replied to %s lines.", f"{count:,}")
+
+
+def simulate(
+    model: ModelPath,
+    partner: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="PARTNER")] = None,
+    out: Path | None = None,
+    openers: Path | None = None,
+    show: int = 3,
+    settings: Flat[SimulateSettings] = _SIMULATE,
+    decoding: Flat[Decoding] = SAMPLE,
+    corpus: OtherCorpus = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    json: Json = False,
+    reading: Reading = READING,
+) -> None:
+    """Let a model talk to itself or to a partner. MODEL, as speaker B, answers the opener.
+
+    Args:
+        partner: Speaker A: another model's directory, or file.py:function from the turns so far to the next.
+        out: A dialogue file to write, with each turn's reward terms and each dialogue's stop reason.
+        openers: A text file with one first turn a line; by default they come from the corpus.
+        show: How many transcripts to print.
+    """
+    settings, decoding = settings.changed(), decoding.changed()
+    from rejoinder.corpora.files import read_lines
+    from rejoinder.experiments import simulation
+
+    summary, shown = simulation.Summary(), []
+    firsts = None if openers is None else read_lines(openers)
+
+    def noted(dialogues: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        for dialogue in dialogues:
+            summary.add(dialogue)
+            if len(shown) < show:
+                shown.append(dialogue)
+            yield dialogue
+
+    dialogues = noted(
+        simulation.simulate(
+            model, partner, settings, decoding, openers=firsts, corpus=corpus, reading=reading, device=device
+        )
+    )
+    if out is None:
+        for _ in dialogues:
+            pass
+    else:
+        with json_lines_file(out, overwrite) as handle:
+            write_records(dialogues, handle)
+    if json:
+        return say_json(summary.figures())
+    for dialogue in shown:
+        say(*map(_turn, dialogue["turns"]), f"   [ended: {dialogue['stop']}]", "")
+    figures = summary.figures()
+    say(
+        "{dialogues:,} dialogues, {replies_per_dialogue:.1f} replies each".format(**figures)
+        + (f", written to {out}" if out else ""),
+        "Ended by: " + ", ".join(f"{name} {count:,}" for name, count in figures["stops"].items()),
+        "Distinct-1 {distinct_1:.3f}, distinct-2 {distinct_2:.3f}, dull {dull_rate:.1%}, reused {reuse:.1%}".format(
+            **figures
+        ),
+        "Mean reward: " + ", ".join(f"{name} {mean:.3f}" for name, mean in figures["rewards"].items()),
+    )
+
+
+def _turn(turn: dict[str, Any]) -> str:
+    labels = [
+        f"[{value}] " for key, value in turn.items() if key not in ("speaker", "text", "reward", "terms")
+    ]
+    return f"{turn['speaker']}: {''.join(labels)}{turn['text']}"

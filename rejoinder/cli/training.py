@@ -1,0 +1,138 @@
+"""`run`, `pretrain` and `train`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from rejoinder.cli.options import (
+    READING,
+    Config,
+    Device,
+    Flat,
+    Json,
+    ModelPath,
+    OtherCorpus,
+    Overwrite,
+    Reading,
+    Rewards,
+    Sets,
+    merged,
+)
+from rejoinder.cli.output import quoted, say, say_json
+from rejoinder.errors import Collapsed
+from rejoinder.settings.overrides import assignments
+from rejoinder.settings.pretrain import PretrainSettings, Size
+from rejoinder.settings.train import TrainSettings
+
+_PRETRAIN, _TRAIN = PretrainSettings(), TrainSettings()
+
+
+def run(
+    recipe: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="RECIPE")] = None,
+    corpus: str = "starter",
+    out: Path | None = None,
+    reward: Rewards = (),
+    sets: Sets = (),
+    size: Size | None = None,
+    seed: int | None = None,
+    max_tokens: int | None = None,
+    context_turns: int | None = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    json: Json = False,
+    reading: Reading = READING,
+) -> None:
+    """Pretrain, tune and evaluate an agent. Repeat an interrupted command to continue it.
+
+    Args:
+        recipe: controllable, self-play, kawano-2019, li-2016, or a TOML file. By default, controllable for a
+            labelled corpus and self-play otherwise. Change a stage with --set tuned.steps=100.
+        corpus: starter (synthetic and model-written), dailydialog, or a file, folder or archive.
+        out: The folder for the models; by default, under runs/.
+        size: By default, tiny below 400,000 training tokens and small above.
+        seed: For every stage.
+        max_tokens: Replies are cut off at this length.
+        context_turns: How many earlier turns the models read.
+    """
+    from rejoinder.cli.results import comparison
+    from rejoinder.experiments import pipeline
+
+    results = pipeline.run(
+        recipe,
+        corpus,
+        out,
+        changes=assignments(sets),
+        reward=reward,
+        size=size,
+        reading=reading,
+        device=device,
+        overwrite=overwrite,
+        seed=seed,
+        max_tokens=max_tokens,
+        context_turns=context_turns,
+    )
+    folder = Path(results["directory"])
+    models = [quoted(folder / entry["stage"]) for entry in results["models"]]
+    if json:
+        say_json(results)
+    else:
+        say("", comparison(results, brief=True), "", "Next:")
+        say(f"  rejoinder chat {models[-1]}", f"  rejoinder simulate {models[-1]} --dialogues 3")
+        say(f"  rejoinder evaluate {' '.join(models)}", f"  tensorboard --logdir {quoted(folder)}")
+    if results["failures"]:
+        raise Collapsed("\n".join(results["failures"]))
+
+
+def pretrain(
+    out: Path,
+    corpus: str = "starter",
+    init: Path | None = None,
+    settings: Flat[PretrainSettings] = _PRETRAIN,
+    sets: Sets = (),
+    config: Config = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    reading: Reading = READING,
+) -> None:
+    """Train a model on a corpus by maximum likelihood. Repeat an interrupted command to continue it.
+
+    Args:
+        out: The model's folder.
+        corpus: starter (synthetic and model-written), dailydialog, or a file, folder or archive.
+        init: Adapt this model to the corpus, adding the corpus's words, in place of starting afresh.
+    """
+    settings = merged(settings, config, sets, sys.argv)
+    from rejoinder.experiments import pretraining
+
+    pretraining.pretrain(
+        corpus, out, settings, reading=reading, init=init, device=device, overwrite=overwrite
+    )
+    say(f"Saved {out}. Next:", f"  rejoinder chat {quoted(out)}", f"  rejoinder evaluate {quoted(out)}")
+
+
+def train(
+    model: ModelPath,
+    out: Path,
+    settings: Flat[TrainSettings] = _TRAIN,
+    corpus: OtherCorpus = None,
+    sets: Sets = (),
+    config: Config = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    reading: Reading = READING,
+) -> None:
+    """Improve a model by policy gradient on a mixture of rewards. Repeat an interrupted command to continue it.
+
+    Args:
+        out: The new model's folder.
+    """
+    settings = merged(settings, config, sets, sys.argv)
+    from rejoinder.experiments import tuning
+
+    tuned = tuning.train(
+        model, out, settings, corpus=corpus, reading=reading, device=device, overwrite=overwrite
+    )
+    say(f"Saved {out}, from update {tuned.card.steps_kept} of {settings.steps}. Next:")
+    say(f"  rejoinder evaluate {quoted(model)} {quoted(out)}", f"  tensorboard --logdir {quoted(out)}")

@@ -1,0 +1,159 @@
+"""The `run` job: every stage of a recipe, then their evaluation. Finished stages are not repeated."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from rejoinder.corpora.corpus import Corpus
+from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.errors import Collapsed, RejoinderError
+from rejoinder.experiments.data import Data, natural_size, no_labels, open_corpus, training_labels
+from rejoinder.experiments.evaluation import evaluate
+from rejoinder.experiments.model import WEIGHTS, Model, load_model
+from rejoinder.experiments.pretraining import pretrain
+from rejoinder.experiments.recipe import Recipe, Stage, load_recipe
+from rejoinder.experiments.shelf import RUN
+from rejoinder.experiments.tuning import train
+from rejoinder.rewards.catalogue import parse_terms
+from rejoinder.runtime import ranks
+from rejoinder.runtime.devices import choose_device
+from rejoinder.runtime.files import read_json, write_json
+from rejoinder.runtime.terminal import log
+from rejoinder.runtime.workspace import locked, refuse_foreign
+from rejoinder.settings.corpus import CorpusSettings
+from rejoinder.settings.pretrain import PretrainSettings, Size
+from rejoinder.settings.train import TrainSettings
+
+RESULTS = "results.json"
+
+
+def run(
+    recipe: str | Path | None = None,
+    corpus: Corpus | str | Path = "starter",
+    out: str | Path | None = None,
+    *,
+    changes: Mapping[str, Any] | None = None,
+    reward: Sequence[str] = (),
+    size: Size | None = None,
+    reading: CorpusSettings | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+    **shared: Any,
+) -> dict[str, Any]:
+    """Returns the evaluation, which is also left in `out`/results.json, beside one model for each stage.
+
+    `changes` sets one stage's setting, as in {"tuned.steps": 100}; `shared` ones, such as `seed`, go to
+    every stage that has them; `reward` replaces the last stage's mixture.
+    """
+    reading = reading or CorpusSettings()
+    ranks.join(where := choose_device(device))
+    corpus = open_corpus(corpus, reading)
+    labelled = bool(training_labels(corpus, reading.label)[1])
+    if recipe is None:
+        recipe = "controllable" if labelled else "self-play"
+        if not labelled:
+            log.info("%s has no acts, so the recipe is self-play, which needs no labels.", corpus.name)
+    shared = {key: value for key, value in (shared | {"size": size}).items() if value is not None}
+    plan = load_recipe(recipe, size or natural_size(corpus), shared, changes or {})
+    if reward:
+        plan = _with_reward(plan, reward)
+    _check(plan, corpus, labelled)
+    for split in ("train", "validation", plan.evaluate.split):
+        Data(corpus, Vocabulary(()), None, (), where).split(split)
+    out = Path(out or Path("runs") / f"{plan.name}-{Path(corpus.name).name.partition('.')[0]}")
+    if corpus.name == "starter":
+        log.info(
+            "The starter corpus is synthetic and model-written: it shows the pipeline, not real quality."
+        )
+    ranks.first_only(lambda: refuse_foreign(out, RUN))
+    with locked(out):
+        ranks.first_only(lambda: _claim(out, plan, overwrite))
+        models: dict[str, Model] = {}
+        failures = []
+        for stage in plan.stages:
+            common: dict[str, Any] = {
+                "reading": reading,
+                "device": device,
+                "overwrite": overwrite,
+                "reuse": True,
+            }
+            try:
+                if isinstance(stage.settings, PretrainSettings):
+                    models[stage.name] = pretrain(corpus, out / stage.name, stage.settings, **common)
+                else:
+                    models[stage.name] = train(
+                        out / str(stage.source), out / stage.name, stage.settings, corpus=corpus, **common
+                    )
+            except Collapsed as error:
+                failures.append(str(error))
+                models[stage.name] = load_model(out / stage.name, where)
+        results = ranks.first_only(lambda: _evaluated(out, plan, models, corpus, reading))
+    return results | {"directory": str(out), "failures": failures}
+
+
+def _with_reward(plan: Recipe, reward: Sequence[str]) -> Recipe:
+    last = plan.stages[-1]
+    if not isinstance(last.settings, TrainSettings):
+        raise RejoinderError(
+            f"--reward needs a recipe that ends in tuning, and {plan.name} ends in {last.name}."
+        )
+    return replace(
+        plan, stages=(*plan.stages[:-1], replace(last, settings=last.settings.changed(reward=reward)))
+    )
+
+
+def _check(plan: Recipe, corpus: Corpus, labelled: bool) -> None:
+    """Finds now what would otherwise fail after the pretraining."""
+    takes_labels: dict[str, bool] = {}
+    for stage in plan.stages:
+        if isinstance(stage.settings, PretrainSettings):
+            takes_labels[stage.name] = (
+                stage.settings.resolve(stage.settings.size or "small", labelled)[0].policy == "ncm"
+            )
+            if takes_labels[stage.name] and not labelled:
+                raise no_labels(corpus, f"The recipe {plan.name}")
+        else:
+            takes_labels[stage.name] = takes_labels[str(stage.source)]
+            _check_tuning(stage, stage.settings, takes_labels[stage.name])
+    if plan.evaluate.vectors and not Path(plan.evaluate.vectors).is_file():
+        raise RejoinderError(f"evaluate.vectors: there is no file {plan.evaluate.vectors}.")
+
+
+def _check_tuning(stage: Stage, settings: TrainSettings, takes_labels: bool) -> None:
+    terms = parse_terms(settings.reward)
+    if not any(term.weight for term in terms):
+        raise RejoinderError(f"{stage.name}.reward needs at least one term with a weight other than 0.")
+    for term in terms:
+        if "labels" in term.reward.needs and not takes_labels:
+            raise RejoinderError(
+                f"The reward {term.name} needs a model that takes labels; {stage.source} must be ncm."
+            )
+
+
+def _claim(out: Path, plan: Recipe, overwrite: bool) -> None:
+    if (
+        (out / RUN).exists()
+        and not overwrite
+        and (made_by := read_json(out / RUN).get("recipe")) != plan.name
+    ):
+        raise RejoinderError(f"{out} holds a run of {made_by}. Choose another --out, or pass --overwrite.")
+    write_json(out / RUN, {"recipe": plan.name, "stages": [stage.name for stage in plan.stages]})
+
+
+def _evaluated(
+    out: Path, plan: Recipe, models: Mapping[str, Model], corpus: Corpus, reading: CorpusSettings
+) -> dict[str, Any]:
+    job = {
+        "weights": {name: model.card.files[WEIGHTS] for name, model in models.items()},
+        "settings": asdict(plan.evaluate),
+    }
+    if (out / RESULTS).exists() and (stored := read_json(out / RESULTS)).get("job") == job:
+        log.info("%s is already finished; these are its results.", out)
+        return stored
+    results = evaluate(list(models.values()), plan.evaluate, corpus=corpus, reading=reading)
+    for name, entry in zip(models, results["models"], strict=True):
+        entry |= {"stage": name, "published": plan.published.get(name, {})}
+    write_json(out / RESULTS, results := {"recipe": plan.name, **results, "job": job})
+    return json.loads(json.dumps(results))

@@ -1,0 +1,93 @@
+"""A recipe: a TOML file whose tables are the stages of a run, in order.
+
+A stage with a `from` tunes that earlier stage's model; any other pretrains one. [evaluate] compares them
+all, and [size.NAME.STAGE] holds what a stage does differently at one size.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from rejoinder.errors import RejoinderError, unknown
+from rejoinder.settings.evaluate import EvaluateSettings
+from rejoinder.settings.overrides import read_toml, tidied
+from rejoinder.settings.pretrain import SIZES, PretrainSettings
+from rejoinder.settings.train import TrainSettings
+
+FOLDER = Path(__file__).parent.parent / "recipes"
+RESERVED = ("description", "evaluate", "size", "published")
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    settings: PretrainSettings | TrainSettings
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    stages: tuple[Stage, ...]
+    evaluate: EvaluateSettings
+    published: dict[str, dict[str, Any]]
+    """By stage, the figures that a paper reports for it."""
+
+
+def built_in() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
+
+
+def load_recipe(name: str | Path, size: str, shared: Mapping[str, Any], changes: Mapping[str, Any]) -> Recipe:
+    """`shared` values go to every stage that has such a setting, and `changes` are by "stage.setting"."""
+    path = built_in().get(str(name), Path(name))
+    if not path.is_file() and path.suffix != ".toml":
+        raise unknown("recipe", str(name), built_in())
+    content = read_toml(path)
+    sizes = content.get("size", {})
+    tables = {key: table for key, table in content.items() if key not in RESERVED}
+    tables["evaluate"] = content.get("evaluate", {})
+    for key, table in [*tables.items(), ("size", sizes), ("published", content.get("published", {}))]:
+        if not isinstance(table, dict):
+            raise RejoinderError(
+                f"{path}: {key} is outside any stage; put it under a heading such as [tuned]."
+            )
+    for preset, stages in sizes.items():
+        if preset not in SIZES:
+            raise unknown(f"size in {path}:", preset, SIZES)
+        for stage in stages if isinstance(stages, dict) else [stages]:
+            if stage not in tables or not isinstance(stages[stage], dict):
+                raise unknown(f"stage in {path}:", str(stage), tables)
+    tables = {key: tidied(table) | tidied(sizes.get(size, {}).get(key, {})) for key, table in tables.items()}
+    kinds = {key: _kind(key, table) for key, table in tables.items()}
+    known = {key: [field.name for field in fields(kind)] for key, kind in kinds.items()}
+    for key, table in tables.items():
+        if kinds[key] is PretrainSettings:
+            table.setdefault("size", size)
+        table |= {setting: value for setting, value in shared.items() if setting in known[key]}
+    for target, value in changes.items():
+        stage, _, setting = target.rpartition(".")
+        having = [key for key in tables if setting.replace("-", "_") in known[key] and stage in ("", key)]
+        if not having:
+            raise unknown("setting", target, [f"{key}.{name}" for key in tables for name in known[key]])
+        if len(having) > 1:
+            raise RejoinderError(
+                f"--set {target} is ambiguous; write {' or '.join(f'{key}.{setting}' for key in having)}."
+            )
+        tables[having[0]] |= tidied({setting: value})
+    evaluate, stages = EvaluateSettings.of(tables.pop("evaluate"), "evaluate."), []
+    for key, table in tables.items():
+        source = table.pop("from", None)
+        if source is not None and source not in [stage.name for stage in stages]:
+            raise unknown(f"earlier stage in {path} [{key}]:", str(source), [stage.name for stage in stages])
+        if not key.replace("-", "").replace("_", "").isalnum() or key == "helpers":
+            raise RejoinderError(f"{path}: a stage is named by letters, digits and hyphens, and not {key!r}.")
+        stages.append(Stage(key, kinds[key].of(table, f"{key}."), source))
+    if not stages:
+        raise RejoinderError(f"{path} has no stages; it needs at least a [pretrained] table.")
+    return Recipe(path.stem, tuple(stages), evaluate, content.get("published", {}))
+
+
+def _kind(name: str, table: Mapping[str, Any]) -> Any:
+    return EvaluateSettings if name == "evaluate" else TrainSettings if "from" in table else PretrainSettings

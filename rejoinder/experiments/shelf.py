@@ -1,0 +1,87 @@
+"""Where helper models are kept. Each is named by a digest of all that it was made from, so a changed
+corpus, vocabulary or setting can never find an old one."""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from rejoinder.corpora.cache import cache_folder
+from rejoinder.corpora.examples import Batch, Examples
+from rejoinder.experiments.data import Data
+from rejoinder.experiments.model import WEIGHTS, load_weights
+from rejoinder.runtime import ranks
+from rejoinder.runtime.files import digest, write_json
+from rejoinder.runtime.seeds import seed_for
+from rejoinder.runtime.tensors import save_tensors
+from rejoinder.runtime.workspace import workspace
+from rejoinder.settings.model import Architecture
+from rejoinder.settings.pretrain import Schedule
+from rejoinder.trainers.feed import Feed
+from rejoinder.trainers.objectives import Sums
+from rejoinder.trainers.supervised import SupervisedTrainer
+
+HELPERS, HELPER, RUN = "helpers", "helper.json", "run.json"
+
+N = TypeVar("N", bound=nn.Module)
+Lesson = tuple[Data, np.ndarray, Callable[[Any, Batch], Sums]]
+"""The data, the training turns and the objective."""
+
+
+class Shelf:
+    def __init__(self, models: Sequence[Path]) -> None:
+        """Looks beside each of `models`. New helpers go to the first one's run, or else inside it."""
+        runs = [model.resolve().parent for model in models if (model.resolve().parent / RUN).exists()]
+        homes = [*runs[:1], *models] if runs[:1] == [models[0].resolve().parent] else [*models]
+        writable = [home for home in homes if os.access(home, os.W_OK)]
+        self.folders = [home / HELPERS for home in (*writable[:1], cache_folder(), *models, *runs)]
+        self.used: set[Path] = set()
+
+    def get(
+        self,
+        name: str,
+        source: Mapping[str, Any],
+        plan: tuple[Architecture, Schedule],
+        build: Callable[[], N],
+        lesson: Callable[[N], Lesson],
+    ) -> N:
+        """The helper `name`, trained now unless it was made from the same `source` and `plan` before."""
+        job = {"helper": name, **source, "architecture": asdict(plan[0]), "schedule": asdict(plan[1])}
+        folder = f"{name}-{digest(job)}"
+        with torch.random.fork_rng([]):
+            torch.manual_seed(seed_for(name))
+            network = build()
+
+        def find() -> Path:
+            for path in (home / folder for home in self.folders):
+                if (path / HELPER).exists():
+                    return path
+            path, (data, turns, objective) = self.folders[0] / folder, lesson(network)
+            with workspace(path, HELPER, job, reuse=True, wait=True) as needed:
+                if needed:
+                    train: Examples = data.split("train")
+                    feed = Feed(train, turns, plan[1].batch_tokens, plan[0].context_turns, seed_for(name))
+                    with torch.enable_grad(), torch.autocast(data.device.type, enabled=False):
+                        SupervisedTrainer(network, objective, feed, data.held_out, plan[1]).train(path, name)
+                    save_tensors(path / WEIGHTS, network.state_dict())
+                    write_json(path / HELPER, {"job": job})
+            return path
+
+        path = ranks.first_only(find)
+        self.used.add(path)
+        load_weights(network, path / WEIGHTS)
+        return network
+
+    def hand_on(self, model: Path) -> None:
+        """Gives a new model the helpers that were used, so that they need not be trained again."""
+        for path in self.used:
+            if path.parent not in Shelf([model]).folders:
+                (model / HELPERS / path.name).mkdir(parents=True, exist_ok=True)
+                for name in (WEIGHTS, HELPER):
+                    shutil.copyfile(path / name, model / HELPERS / path.name / name)

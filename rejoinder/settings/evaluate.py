@@ -1,0 +1,33 @@
+"""Settings of evaluation."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from annotated_types import Ge, Le
+
+from rejoinder.settings.base import Count, Seed, Settings
+from rejoinder.settings.model import MaxTokens
+
+SplitName = Literal["train", "validation", "test"]
+
+
+@dataclass(frozen=True)
+class EvaluateSettings(Settings):
+    split: SplitName = "test"
+    """Tune on validation, and keep test for the end."""
+    measure: Literal["all", "replies", "dialogues", "perplexity"] = "all"
+    """replies is control, relevance and diversity; dialogues is greedy self-play. Both add perplexity."""
+    runs: Annotated[int, Ge(1), Le(100)] = 5
+    """Sampled figures are the mean of this many runs."""
+    beam: Annotated[int, Ge(1), Le(1000)] = 5
+    """The width of beam search."""
+    pairs: Count = 8000
+    """A larger split is cut to a fixed sample of this many replies."""
+    openers: Count = 1000
+    """Self-play starts from at most this many unseen first turns."""
+    vectors: str | None = None
+    """A fastText or GloVe text file for the embedding scores; by default they are fitted to the corpus."""
+    max_tokens: MaxTokens | None = None
+    """Cut replies off at this length; by default, each model's own cap."""
+    seed: Seed = 0
+    """Decides the samples and the bootstrap."""

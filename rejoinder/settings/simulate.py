@@ -1,0 +1,27 @@
+"""Settings of self-play without training."""
+
+from dataclasses import dataclass
+
+from rejoinder.settings.base import Count, Seed, Settings
+from rejoinder.settings.evaluate import SplitName
+from rejoinder.settings.train import StopRule, Turns
+
+
+@dataclass(frozen=True)
+class SimulateSettings(Settings):
+    dialogues: Count | None = None
+    """How many; by default 100, or one for each line of --openers. Openers are reused in a cycle."""
+    turns: Turns = 10
+    """Replies after the opener, by both sides together."""
+    stop: StopRule = "strict"
+    """The rule that ends a dialogue early."""
+    early_stop: bool = True
+    """Without it, every dialogue runs to --turns."""
+    split: SplitName = "test"
+    """Where openers come from, without --openers."""
+    reward: tuple[str, ...] = ()
+    """Terms to score each turn with; by default, the built-in ones that the model was tuned on."""
+    acts: tuple[str, ...] = ()
+    """Labels to ask for, in a cycle; by default they come from each model's next-label model."""
+    seed: Seed = 0
+    """Decides the openers, the labels and the samples."""
