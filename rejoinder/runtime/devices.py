@@ -1,7 +1,8 @@
 """Where the arithmetic runs, and in what precision."""
 
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -35,8 +36,14 @@ def has_bfloat16(kind: str) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def mixed_precision(device: torch.device, precision: str = "auto") -> AbstractContextManager[object]:
+@contextmanager
+def mixed_precision(device: torch.device, precision: str = "auto") -> Iterator[None]:
     """Matrix products in bfloat16, all else in float32. Leave the block before changing weights:
     it caches their rounded copies."""
     enabled = precision == "bfloat16" or (precision == "auto" and has_bfloat16(device.type))
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    try:
+        with torch.autocast(device.type, torch.bfloat16, enabled=enabled):
+            yield
+    finally:
+        # PyTorch clears them only on leaving the outermost block, so nested training would see stale weights.
+        torch.clear_autocast_cache()
