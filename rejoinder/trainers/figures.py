@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from rejoinder.envs.rollout import Rollout
+from rejoinder.metrics.diversity import commonest_share, distinct
 from rejoinder.metrics.endings import Stop
 from rejoinder.rewards.mixture import Mixture
 from rejoinder.runtime import ranks
@@ -12,7 +13,7 @@ from rejoinder.runtime import ranks
 def rollout_figures(
     rollout: Rollout, mixture: Mixture, sampled: Tensor, reference: Tensor
 ) -> dict[str, float]:
-    """Means over all ranks. `sampled` and `reference` are each token's log-probability, [utterances, width]."""
+    """Over all ranks. `sampled` and `reference` are each token's log-probability, [utterances, width]."""
     weighted, lengths = mixture.weighted(rollout.terms), rollout.replies.lengths
     gap = (reference - sampled).clamp(max=10)
     values = {
@@ -32,4 +33,10 @@ def rollout_figures(
         torch.stack([sums, sums.new_tensor([len(v) for v in values.values()])])
     ).tolist()
     figures = {tag: total / count for tag, total, count in zip(values, totals, counts, strict=True) if count}
-    return figures | {"tokens": totals[list(values).index("length/tokens")]}
+    said = [reply for part in ranks.gather(mixture.vocabulary.spell(rollout.replies)) for reply in part]
+    return figures | {
+        "diversity/distinct_1": distinct(said, 1),
+        "diversity/distinct_2": distinct(said, 2),
+        "diversity/commonest_share": commonest_share(said)[1],
+        "tokens": totals[list(values).index("length/tokens")],
+    }

@@ -1,0 +1,87 @@
+"""What TensorBoard shows of a finished model: its settings, its word vectors and its evaluation."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.tensorboard.summary import hparams
+
+from rejoinder.corpora.vocabulary import SPECIALS
+from rejoinder.experiments.glossary import SECTIONS
+from rejoinder.experiments.model import CARD, Card, Model, read_card
+from rejoinder.runtime.board import literal, postscript, read_curves
+from rejoinder.runtime.files import new_file
+from rejoinder.runtime.terminal import plain
+
+PROJECTED_WORDS = 2000
+PROJECTOR = """embeddings {
+  tensor_name: "words"
+  tensor_path: "projector/vectors.tsv"
+  metadata_path: "projector/words.tsv"
+}
+"""
+# The projector escapes nothing, so markup is spelled with look-alikes.
+HARMLESS = str.maketrans({"<": "‹", ">": "›", "&": "＆", '"': "”", "\t": "␣", "\n": "␣", " ": "␣"})
+
+
+def log_model(model: Model) -> None:
+    """Adds the HParams row and the projector's words to the events in the model's directory."""
+    step, curves = model.card.steps_kept, read_curves(model.directory)
+    with postscript(model.directory, "model") as writer:
+        # Given a list of columns, TensorBoard would use one run's for all. Without, it takes their union.
+        _, start, end = hparams(dict(_settings(model.card)), {})
+        for summary in (start, end):
+            writer._get_file_writer().add_summary(summary)
+        for tag, curve in curves.items():
+            if tag.startswith("validation/"):
+                kept = step if step in curve else max(curve)
+                writer.add_scalar(tag.replace("validation/", "final/"), curve[kept], step)
+    _project(model)
+
+
+def _settings(card: Card) -> Iterator[tuple[str, str | float | bool]]:
+    for name, term in card.job.get("terms", {}).items():
+        yield f"weight/{name}", term["weight"]
+    yield "command", card.job["command"]
+    yield "collapsed", card.collapse is not None
+    for name, value in ({"seed": card.job["seed"]} | card.job["settings"]).items():
+        if value is not None and value != []:
+            yield name, " ".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+@torch.no_grad()
+def _project(model: Model) -> None:
+    words = model.vocabulary.words[:PROJECTED_WORDS]
+    vectors = model.policy.output.lexicon.table()[len(SPECIALS) :][: len(words)]
+    with new_file(model.directory / "projector" / "vectors.tsv", overwrite=True) as handle:
+        np.savetxt(handle, vectors.float().cpu().numpy(), "%.3f", "\t")
+    with new_file(model.directory / "projector" / "words.tsv", overwrite=True) as handle:
+        handle.writelines(plain(word).translate(HARMLESS) + "\n" for word in words)
+    with new_file(model.directory / "projector_config.pbtxt", overwrite=True) as handle:
+        handle.write(PROJECTOR)
+
+
+def log_evaluation(results: dict[str, Any]) -> None:
+    """Adds each model's headline figures and confusion matrix to its events, in place of earlier ones."""
+    from rejoinder.experiments.report import charts  # matplotlib takes half a second that training need not
+
+    for entry in results["models"]:
+        # A stored result names the folders as they were when it was made.
+        staged = "directory" in results and "stage" in entry
+        directory = Path(results["directory"], entry["stage"]) if staged else Path(entry["model"])
+        if not (directory / CARD).exists():
+            continue
+        step = read_card(directory).steps_kept
+        lines = [f"{results['pairs']:,} replies of the {results['split']} split"]
+        with postscript(directory, "evaluation") as writer:
+            for section, figures in SECTIONS.items():
+                for figure in figures:
+                    if figure.headline and (value := entry.get(figure.key)) is not None:
+                        writer.add_scalar(f"evaluation/{figure.key}", value, step)
+                        lines.append(f"{f'{section}: {figure.title}':<40}{value:>10.{figure.digits}f}")
+            writer.add_text("evaluation/summary", literal("\n".join(lines)), step)
+            if report := entry.get("labels_any"):
+                picture = charts.pixels(charts.confusion(report))
+                writer.add_image("evaluation/confusion", picture, step, dataformats="HWC")
