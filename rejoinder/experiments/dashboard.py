@@ -42,8 +42,9 @@ def log_model(model: Model) -> None:
 
 
 def _settings(card: Card) -> Iterator[tuple[str, str | float | bool]]:
+    # The table opens on the first five columns that differ, in ASCII order: a capital puts the weights there.
     for name, term in card.job.get("terms", {}).items():
-        yield f"weight/{name}", term["weight"]
+        yield f"Weight/{name}", term["weight"]
     yield "command", card.job["command"]
     yield "collapsed", card.collapse is not None
     for name, value in ({"seed": card.job["seed"]} | card.job["settings"]).items():
@@ -74,7 +75,8 @@ def log_evaluation(results: dict[str, Any]) -> None:
         if not (directory / CARD).exists():
             continue
         step = read_card(directory).steps_kept
-        lines = [f"{results['pairs']:,} replies of the {results['split']} split"]
+        beam = f", with a beam of {results['beam']}" if "beam" in results else ""
+        lines = [f"{results['pairs']:,} replies of the {results['split']} split{beam}"]
         with postscript(directory, "evaluation") as writer:
             for section, figures in SECTIONS.items():
                 for figure in figures:

@@ -24,8 +24,8 @@ LAYOUT = {
     },
     "Is it still healthy?": {
         "Validation perplexity": ["^validation/perplexity$"],
-        "Distinct-2": ["^validation/distinct_2$", "^diversity/distinct_2$"],
-        "Share of the commonest reply": ["/commonest_share$"],
+        "Distinct-2 of greedy replies": ["^validation/distinct_2$"],
+        "Share of the commonest reply": ["^(validation|replies)/commonest_share$"],
         "KL from the starting model": ["^policy/kl$"],
         "Entropy": ["^policy/entropy$"],
         "Tokens a reply": ["^length/tokens$"],

@@ -35,8 +35,8 @@ def rollout_figures(
     figures = {tag: total / count for tag, total, count in zip(values, totals, counts, strict=True) if count}
     said = [reply for part in ranks.gather(mixture.vocabulary.spell(rollout.replies)) for reply in part]
     return figures | {
-        "diversity/distinct_1": distinct(said, 1),
-        "diversity/distinct_2": distinct(said, 2),
-        "diversity/commonest_share": commonest_share(said)[1],
+        "replies/distinct_1": distinct(said, 1),
+        "replies/distinct_2": distinct(said, 2),
+        "replies/commonest_share": commonest_share(said)[1],
         "tokens": totals[list(values).index("length/tokens")],
     }

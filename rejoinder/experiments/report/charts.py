@@ -70,7 +70,7 @@ def svg(figure: Figure) -> str:
 @_styled()
 def pixels(figure: Figure) -> np.ndarray:
     """[height, width, 3] uint8"""
-    figure.set_dpi(150)
+    figure.set_dpi(90)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3].copy()
@@ -98,7 +98,7 @@ def learning(runs: Mapping[str, Curves], colours: Mapping[str, str]) -> Figure |
     titles = {tag: title for tag, title in TITLES.items() if tag in tags}
     for family, title in FAMILIES.items():
         titles |= {tag: title.format(tag.partition("/")[2]) for tag in tags if tag.startswith(f"{family}/")}
-    if "reward/total" in titles:
+    if "policy/kl" in titles:
         titles.pop("loss/supervised", None)
     if not titles:
         return None

@@ -78,7 +78,7 @@ def _of_run(directory: Path) -> Section:
         raise RejoinderError(
             f"{directory} holds no finished model yet. If it was interrupted, repeat that command."
         )
-    section = _of_models(f"run of {plan['recipe']}" if "recipe" in plan else "run", directory, models)
+    section = _of_models(f"recipe: {plan['recipe']}" if "recipe" in plan else "run", directory, models)
     if (directory / RESULTS).exists():
         section.results = results = read_json(directory / RESULTS)
         for title, figures in SECTIONS.items():
@@ -115,7 +115,7 @@ def _of_sweep(directory: Path) -> Section:
         colours |= {trial["name"]: colour for trial in mixture["trials"] if trial["name"] in found}
         faults += [trial for trial in mixture["trials"] if trial["status"] != "finished"]
     front = charts.front(results)
-    section = Section(directory.resolve().name, "sweep", {})
+    section = Section(directory.resolve().name, "a sweep of reward weights", {})
     section.sweep = results | {
         "rows": ranking_rows(results),
         "faults": faults,
