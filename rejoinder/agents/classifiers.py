@@ -12,8 +12,8 @@ from rejoinder.settings.model import Architecture
 
 
 class Classifier(nn.Module):
-    """Sorts replies into `classes`. With `labels` above 0 it also reads the requested label, and if `blind` it
-    does not read the context."""
+    """Sorts replies into `classes`. With `labels` above 0 it also reads the requested label, and if `blind`
+    it does not read the context."""
 
     def __init__(
         self, shape: Architecture, words: int, classes: int, labels: int = 0, blind: bool = False

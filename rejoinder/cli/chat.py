@@ -94,6 +94,6 @@ def _help(labels: tuple[str, ...]) -> str:
     if not labels:
         return f"Type a line. {general}"
     return (
-        f"Type a line. Start it with {', '.join('/' + label for label in labels)} to choose the reply's kind.\n"
+        f"Type a line. Start it with {', '.join('/' + label for label in labels)} to steer the reply.\n"
         f"One of those alone keeps the choice, until /auto. {general}"
     )

@@ -16,6 +16,8 @@ COMMANDS = {
     "generate": ("talking:generate", "reply to each line of a file"),
     "simulate": ("talking:simulate", "let one or two models talk to each other"),
     "evaluate": ("evaluating:evaluate", "measure and compare models"),
+    "sweep": ("sweep:sweep", "try many reward weights, and find the best trade-offs"),
+    "report": ("report:report", "write one HTML page about one or several runs"),
     "rewards": ("rewards:rewards", "list the rewards, or check your own"),
     "audit": ("rewards:audit", "see what a mixture would pay for, before training"),
     "score": ("rewards:score", "give the reward terms of any replies"),

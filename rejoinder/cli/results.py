@@ -60,7 +60,8 @@ def _heading(results: dict[str, Any]) -> Iterator[str]:
             f"{judge['label_set']} scores {judge['majority']:.3f}."
         )
     if "runs" in results:
-        yield f"Sampled: the mean of {results['runs']} runs. Beam: {results['beam']} wide. Word vectors: {results['vectors']}."
+        yield f"Sampled: the mean of {results['runs']} runs. Beam: {results['beam']} wide."
+        yield f"Word vectors: {results['vectors']}."
     if "openers" in results:
         kind = (
             "that open no training dialogue"

@@ -54,7 +54,8 @@ def rewards(check: str | None = None, model: Path | None = None, json: Json = Fa
         say(textwrap.fill(facts["description"], 100, initial_indent="    ", subsequent_indent="    "))
         say(f"    Range: {facts['range']}.{needs}", "")
     say(
-        "Mix them with --reward NAME=WEIGHT or --reward 'NAME(option=value)=WEIGHT'; any takes standardise=true.",
+        "Mix them with --reward NAME=WEIGHT or --reward 'NAME(option=value)=WEIGHT'.",
+        "Every reward also takes the option standardise=true.",
         "Helper models are trained when first needed, and cached with the model.",
         "Your own is `def polite(history: list[str], reply: str) -> float`, named as my_file.py:polite.",
     )

@@ -68,7 +68,8 @@ def simulate(
     from rejoinder.corpora.files import read_lines
     from rejoinder.experiments import simulation
 
-    summary, shown = simulation.Summary(), []
+    summary = simulation.Summary()
+    shown: list[dict[str, Any]] = []
     firsts = None if openers is None else read_lines(openers)
 
     def noted(dialogues: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -98,9 +99,8 @@ def simulate(
         "{dialogues:,} dialogues, {replies_per_dialogue:.1f} replies each".format(**figures)
         + (f", written to {out}" if out else ""),
         "Ended by: " + ", ".join(f"{name} {count:,}" for name, count in figures["stops"].items()),
-        "Distinct-1 {distinct_1:.3f}, distinct-2 {distinct_2:.3f}, dull {dull_rate:.1%}, reused {reuse:.1%}".format(
-            **figures
-        ),
+        "Distinct-1 {distinct_1:.3f}, distinct-2 {distinct_2:.3f}, "
+        "dull {dull_rate:.1%}, reused {reuse:.1%}".format(**figures),
         "Mean reward: " + ", ".join(f"{name} {mean:.3f}" for name, mean in figures["rewards"].items()),
     )
 

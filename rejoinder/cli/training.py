@@ -123,7 +123,7 @@ def train(
     overwrite: Overwrite = False,
     reading: Reading = READING,
 ) -> None:
-    """Improve a model by policy gradient on a mixture of rewards. Repeat an interrupted command to continue it.
+    """Improve a model by policy gradient on a reward mixture. Repeat an interrupted command to continue it.
 
     Args:
         out: The new model's folder.

@@ -48,7 +48,7 @@ class Examples:
         self.position = np.arange(len(self.sizes)) - np.repeat(starts[:-1], np.diff(starts))
         """[turns]: each turn's place in its dialogue."""
         self.labels = np.full(len(self.sizes), ABSENT)
-        if label_set in corpus.label_names:
+        if label_set is not None and label_set in corpus.label_names:
             own = [labels.index(name) if name in labels else ABSENT for name in corpus.label_names[label_set]]
             self.labels = np.array([*own, ABSENT])[self.split.labels[label_set]]
         self.turns = np.arange(len(self.sizes))

@@ -57,7 +57,7 @@ class BatchedEnv(VectorEnv, ABC):
         self.share = ranks.share(count) if prompts is not None else slice(0, count)
         self.num_envs = (self.share.stop - self.share.start) * group
 
-    def reset(  # type: ignore[override]
+    def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         """options["context"] gives the prompts in place of drawing them."""

@@ -37,7 +37,7 @@ class DialogueEnv(BatchedEnv):
 
     A dialogue ends after `turns` steps, or early under the stop `rule`. Each step that it then misses is
     paid at once at the mixture's floor, so that ending early is never a way out of negative rewards.
-    `director` chooses the labels that the agent is asked for; the first is the prompt's own unless `scripted`.
+    `director` chooses the labels asked of the agent; the first is the prompt's own unless `scripted`.
     """
 
     span = "utterance"
@@ -143,7 +143,7 @@ class DialogueEnv(BatchedEnv):
             context, replies, terms, steps[:, None].expand_as(replies.tokens), self._rewards, mask, self.stops
         )
 
-    def render(self) -> tuple[str, ...]:  # type: ignore[override]
+    def render(self) -> tuple[str, ...]:
         dialogues = self._opening.texts(self.vocabulary)
         for turn in self.spoken:
             for row, text in zip(turn.rows.tolist(), self.vocabulary.texts(turn.replies), strict=True):

@@ -74,4 +74,5 @@ class OwnPrompts:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state:
-            self.going = Context(**state | {"pool": Utterances(**state["pool"])}).to(self.policy.device)
+            pool, rows = Utterances(**state["pool"]), {key: state[key] for key in state if key != "pool"}
+            self.going = Context(pool, **rows).to(self.policy.device)

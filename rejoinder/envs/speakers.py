@@ -31,7 +31,7 @@ class Speaker(Protocol):
 
 
 class ModelSpeaker:
-    """A policy. If it takes labels, they come from `script`, in a cycle, or else from its next-label model."""
+    """A policy. If it takes labels, they come from `script`, in a cycle, or from its next-label model."""
 
     def __init__(
         self,

@@ -66,6 +66,6 @@ class TokenEnv(BatchedEnv):
         step = torch.arange(rewards.numel(), device=self.device).view_as(rewards)
         return Rollout(self.context, replies, self._scored.terms, step, rewards, replies.mask, self._stops)
 
-    def render(self) -> tuple[str, ...]:  # type: ignore[override]
+    def render(self) -> tuple[str, ...]:
         pairs = zip(self.context.texts(self.vocabulary), self.vocabulary.texts(self._replies()), strict=True)
         return tuple(transcript([*history, reply]) for history, reply in pairs)

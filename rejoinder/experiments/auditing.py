@@ -76,7 +76,7 @@ def audit(
             }
             for kind, result in scored.items()
         },
-        "cheats": sorted(cheats, key=lambda cheat: -cheat["margin"]),  # type: ignore[operator]
+        "cheats": sorted(cheats, key=lambda cheat: -cheat["margin"]),
     }
 
 

@@ -53,11 +53,11 @@ def dialogue_figures(model: Model, openers: Utterances, bench: Bench) -> Figures
     by_reply = {
         "context_match": match,
         "dull_rate": endings.dull(replies).cpu().numpy(),
-        "tokens": list(map(len, words)),
+        "tokens": np.array([len(reply) for reply in words]),
     }
     measures = {f"turns_{rule}": mean_of(length.cpu().numpy()) for rule, length in lengths.items()}
     measures |= {
-        name: mean_of(np.reshape(values, (GUARDED_TURNS, count)).mean(0)) for name, values in by_reply.items()
+        name: mean_of(values.reshape(GUARDED_TURNS, count).mean(0)) for name, values in by_reply.items()
     }
     measures["reuse"] = reuse([words[dialogue::count] for dialogue in range(count)])
     ended = stops["strict"].masked_fill(stops["strict"] == Stop.GOING, Stop.CAP)

@@ -1,6 +1,7 @@
 """Environments assembled from a model directory, a reward specification and the model's corpus."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -113,5 +114,5 @@ def make(
     workshop = Workshop(model if isinstance(model, Model) else load_model(model, device), corpus)
     rewards = [reward] if isinstance(reward, str | Term) else reward
     mixture = workshop.mixture(rewards, chosen.standardise, floor=env == "dialogue")
-    one = TrainSettings(**vars(chosen) | {"prompts": 1, "samples": 1})
+    one = replace(chosen, prompts=1, samples=1)
     return SingleEnv(build_env(workshop, mixture, one, partner), render_mode)

@@ -17,7 +17,7 @@ from rejoinder.corpora.examples import Batch
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.experiments.data import Data, natural_size, training_labels
-from rejoinder.experiments.shelf import Shelf
+from rejoinder.experiments.shelf import Lesson, Shelf
 from rejoinder.metrics.match import context_match
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.helper_models import helper_plan
@@ -47,7 +47,7 @@ class Judges:
             {"corpus": data.corpus.fingerprint, "label_set": data.label_set},
             plan,
             lambda: Classifier(plan[0], len(self.vocabulary), len(self.labels)).to(data.device),
-            lambda _: (data, data.split("train").turns, classification),
+            lambda _: Lesson(data.split("train"), data.split("train").turns, data.held_out, classification),
         )
 
     @cached_property
@@ -58,7 +58,7 @@ class Judges:
             {"corpus": data.corpus.fingerprint},
             plan,
             lambda: Ranker(plan[0], len(self.vocabulary)).to(data.device),
-            lambda _: (data, data.split("train").replies, ranking),
+            lambda _: Lesson(data.split("train"), data.split("train").replies, data.held_out, ranking),
         )
 
     def _parts(self, context: Context, replies: Utterances, vocabulary: Vocabulary) -> list[Batch]:
@@ -82,7 +82,7 @@ class Judges:
     def match(
         self, context: Context, replies: Utterances, vocabulary: Vocabulary, sources: np.ndarray
     ) -> np.ndarray:
-        """[rows]: whether each reply picks its own context out of ten, the other nine from other `sources`."""
+        """[rows]: whether each reply picks its own context out of ten, nine being from other `sources`."""
         ranker = self.ranker
         with torch.no_grad(), mixed_precision(self.data.device):
             pairs: list[tuple[Tensor, Tensor]] = [

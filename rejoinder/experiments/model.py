@@ -173,7 +173,8 @@ def read_card(directory: Path) -> Card:
         raise RejoinderError(f"{path} is damaged: it has no format version.")
     if values["format"] > FORMAT:
         raise RejoinderError(
-            f"{path} has format version {values['format']}, and this rejoinder reads up to {FORMAT}. Upgrade rejoinder."
+            f"{path} has format version {values['format']}, and this rejoinder reads up to {FORMAT}. "
+            "Upgrade rejoinder."
         )
     try:
         return Card.of(values)

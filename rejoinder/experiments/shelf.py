@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +14,6 @@ from torch import nn
 
 from rejoinder.corpora.cache import cache_folder
 from rejoinder.corpora.examples import Batch, Examples
-from rejoinder.experiments.data import Data
 from rejoinder.experiments.model import WEIGHTS, load_weights
 from rejoinder.runtime import ranks
 from rejoinder.runtime.files import digest, write_json
@@ -30,8 +29,13 @@ from rejoinder.trainers.supervised import SupervisedTrainer
 HELPERS, HELPER, RUN = "helpers", "helper.json", "run.json"
 
 N = TypeVar("N", bound=nn.Module)
-Lesson = tuple[Data, np.ndarray, Callable[[Any, Batch], Sums]]
-"""The data, the training turns and the objective."""
+
+
+class Lesson(NamedTuple):
+    examples: Examples
+    turns: np.ndarray
+    held_out: tuple[Examples, np.ndarray]
+    objective: Callable[[Any, Batch], Sums]
 
 
 class Shelf:
@@ -62,13 +66,13 @@ class Shelf:
             for path in (home / folder for home in self.folders):
                 if (path / HELPER).exists():
                     return path
-            path, (data, turns, objective) = self.folders[0] / folder, lesson(network)
+            path = self.folders[0] / folder
             with workspace(path, HELPER, job, reuse=True, wait=True) as needed:
                 if needed:
-                    train: Examples = data.split("train")
-                    feed = Feed(train, turns, plan[1].batch_tokens, plan[0].context_turns, seed_for(name))
-                    with torch.enable_grad(), torch.autocast(data.device.type, enabled=False):
-                        SupervisedTrainer(network, objective, feed, data.held_out, plan[1]).train(path, name)
+                    examples, turns, held_out, objective = lesson(network)
+                    feed = Feed(examples, turns, plan[1].batch_tokens, plan[0].context_turns, seed_for(name))
+                    with torch.enable_grad(), torch.autocast(examples.device.type, enabled=False):
+                        SupervisedTrainer(network, objective, feed, held_out, plan[1]).train(path, name)
                     save_tensors(path / WEIGHTS, network.state_dict())
                     write_json(path / HELPER, {"job": job})
             return path

@@ -95,7 +95,8 @@ def train(
         raise Collapsed(
             f"The policy collapsed: {result.card.collapse}. {out} holds the best healthy checkpoint, "
             + (f"from step {kept}." if kept else "which is the starting model.")
-            + " `rejoinder audit` shows what the mixture pays for; a higher --kl or --supervised holds the policy back."
+            + " `rejoinder audit` shows what the mixture pays for; "
+            "a higher --kl or --supervised holds the policy back."
         )
     if result.card.collapse:
         log.warning("%s has collapsed: %s.", out, result.card.collapse)
@@ -105,7 +106,8 @@ def train(
 def _check(start: Model, out: Path, settings: TrainSettings, terms: Sequence[Term], partner: object) -> None:
     if not any(term.weight for term in terms):
         raise RejoinderError(
-            "Give at least one --reward NAME=WEIGHT with a weight other than 0; `rejoinder rewards` lists them."
+            "Give at least one --reward NAME=WEIGHT with a weight other than 0; "
+            "`rejoinder rewards` lists them."
         )
     for used in (start, partner):
         if isinstance(used, Model) and used.directory.resolve() == out.resolve():

@@ -18,7 +18,7 @@ from rejoinder.corpora.download import is_fetched
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.loading import CorpusNotFound
 from rejoinder.errors import RejoinderError
-from rejoinder.experiments.data import Data, open_corpus
+from rejoinder.experiments.data import Data, at_most, open_corpus
 from rejoinder.experiments.model import VOCABULARY, Model, Origin
 from rejoinder.experiments.shelf import Lesson, Shelf
 from rejoinder.rewards.catalogue import parse_terms
@@ -30,10 +30,12 @@ from rejoinder.runtime.terminal import log
 from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.decoding import SAMPLE
 from rejoinder.settings.helper_models import helper_plan
-from rejoinder.trainers.adversarial import discrimination
 from rejoinder.trainers.objectives import backward_likelihood, classification
+from rejoinder.trainers.rivals import Rivals, discrimination
 
 CALIBRATION = 512
+RIVALS = 80_000
+"""A discriminator is pretrained on at most this many contexts."""
 
 
 class Workshop:
@@ -62,8 +64,8 @@ class Workshop:
             if self._given:
                 raise
             raise CorpusNotFound(
-                f"This needs the corpus that the model was trained on, {card.corpus.name}, which is no longer "
-                "there. Say where it is with --corpus."
+                f"This needs the corpus that the model was trained on, {card.corpus.name}, which is no "
+                "longer there. Say where it is with --corpus."
             ) from None
         if self._given is None and corpus.fingerprint != card.corpus.fingerprint:
             log.warning("%s has changed since this model was trained on it.", corpus.name)
@@ -110,7 +112,7 @@ class Workshop:
 
         def lesson(network: RecurrentPolicy) -> Lesson:
             network.output.set_prior(torch.from_numpy(self.train.counts()) + 0.5)
-            return self.data, self.train.replies, backward_likelihood
+            return Lesson(self.train, self.train.replies, self.data.held_out, backward_likelihood)
 
         return self.shelf.get(
             "backward",
@@ -135,16 +137,20 @@ class Workshop:
             )
 
         def lesson(network: Classifier) -> Lesson:
+            train, (validation, held_out) = self.train, self.data.held_out
             if name == "classifier":
-                counts = torch.from_numpy(np.bincount(self.train.labels + 1, minlength=labels + 1)[1:] + 1.0)
-                return (
-                    self.data,
-                    self.train.turns,
-                    partial(classification, log_prior=counts.log().float().to(self.device)),
-                )
+                log_prior = torch.from_numpy(
+                    np.bincount(train.labels + 1, minlength=labels + 1)[1:] + 1
+                ).log()
+                objective = partial(classification, log_prior=log_prior.to(self.device))
+                return Lesson(train, train.turns, (validation, held_out), objective)
             adversary = ExplicitDiscriminator() if name == "discriminator" else ImplicitDiscriminator()
             adversary.learned, generator = network, self.frozen("forward").policy
-            return self.data, self.train.replies, lambda _, batch: discrimination(adversary, generator, batch)
+            turns = at_most(train, train.replies, min(RIVALS, (plan[1].steps or plan[1].max_steps) * 100))
+            rivals = Rivals(train, turns, generator), Rivals(validation, held_out, generator)
+            return Lesson(
+                rivals[0], turns, (rivals[1], held_out), lambda _, batch: discrimination(adversary, batch)
+            )
 
         return self.shelf.get(name, source, plan, build, lesson)
 

@@ -8,7 +8,7 @@ RIVALS = 9
 
 
 def context_match(contexts: np.ndarray, replies: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """[rows]: 1 where a reply's vector is nearer to its own context's than to nine others, shared out on ties.
+    """[rows]: 1 where a reply's vector is nearer to its own context's than to nine others, shared on ties.
 
     `contexts` and `replies` are [rows, width]. Rivals are drawn from other `sources` [rows], that is other
     dialogues, and are the same for every model. A reply that ignores its context scores 0.1.

@@ -63,7 +63,8 @@ class Mixture:
             values = torch.as_tensor(values, device=context.device).float()
             if values.shape != (len(replies),):
                 raise RejoinderError(
-                    f"The reward {term.name} gave scores of shape {list(values.shape)} for {len(replies)} replies."
+                    f"The reward {term.name} gave scores of shape {list(values.shape)} "
+                    f"for {len(replies)} replies."
                 )
             applies = torch.as_tensor(applies, device=context.device)
             for row in (applies & ~values.isfinite()).nonzero()[:1, 0].tolist():

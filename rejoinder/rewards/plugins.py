@@ -31,7 +31,7 @@ class ReplyError(Exception):
 
 
 class TextReward(Reward):
-    """Wraps `function(history: list[str], reply: str)`, which returns a number, or None for "does not apply"."""
+    """Wraps `function(history: list[str], reply: str)`, which returns a number, or None to abstain."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         self.function, self.options = function, options

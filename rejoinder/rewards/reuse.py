@@ -46,4 +46,4 @@ class Reuse(Reward):
         seen = self._buckets(replies)[replies.mask.cpu()]
         self.counts.mul_(max(0.0, 1 - len(replies) / self.memory)).index_add_(0, seen, torch.ones(len(seen)))
         # Left to decay, a count would become a subnormal number, which is very slow.
-        F.threshold_(self.counts, 1e-6, 0.0)
+        F.threshold(self.counts, 1e-6, 0.0, inplace=True)

@@ -32,7 +32,7 @@ _BACKWARD: dict[str, dict[str, Any]] = {
 
 def helper_plan(name: str, size: str) -> tuple[Architecture, Schedule]:
     if name == "backward":
-        values = {"policy": "seq2seq", "context_turns": 1} | _BACKWARD.get(size, {})
+        values: dict[str, Any] = {"policy": "seq2seq", "context_turns": 1} | _BACKWARD.get(size, {})
     else:
         values = (
             _READER | _READERS.get(size, _READERS["small"]) | {"epochs": _EPOCHS[name], "weight_decay": 0.1}

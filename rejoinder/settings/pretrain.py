@@ -96,9 +96,9 @@ class PretrainSettings(Settings):
 
     def resolve(self, size: str, labelled: bool) -> tuple[Architecture, Schedule]:
         policy = self.policy or ("ncm" if labelled else "hred")
-        values = SIZES[size] | {"policy": policy}
+        values: dict[str, Any] = SIZES[size] | {"policy": policy}
         if policy == "seq2seq":
-            values |= {"context_turns": 2} | (PAPER_SEQ2SEQ if size == "paper" else {})
+            values |= {"context_turns": 2, **(PAPER_SEQ2SEQ if size == "paper" else {})}
         if self.epochs and not self.max_steps:
             values.pop("max_steps", None)
         values |= {key: value for key, value in vars(self).items() if value is not None}

@@ -11,25 +11,8 @@ from rejoinder.corpora.utterances import Utterances
 from rejoinder.rewards.base import Adversary
 from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import mixed_precision
-from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.train import TrainSettings
 from rejoinder.trainers.learner import Learner, global_mean
-from rejoinder.trainers.objectives import Sums
-
-
-def rivals(policy: Policy, batch: Batch, decoding: Decoding, noise: Tensor) -> tuple[Utterances, Utterances]:
-    """The real replies and the policy's, cut off alike so that length alone does not tell them apart."""
-    blank = Utterances.blank(len(batch.context), noise.shape[1], noise.device)
-    with torch.no_grad():
-        fake = extend(policy, policy.start(batch.context), blank, decoding, noise)
-    return batch.replies.fit(blank.width).trimmed(), fake.trimmed()
-
-
-def discrimination(adversary: Adversary, policy: Policy, batch: Batch) -> Sums:
-    """The supervised objective that pretrains a discriminator against a fixed `policy`."""
-    noise = torch.rand(len(batch.context), policy.max_tokens, 2, device=policy.device)
-    loss, _ = adversary.contest(batch.context, *rivals(policy, batch, SAMPLE, noise))
-    return {"discriminator": (loss.sum(), loss.new_tensor(len(loss)))}
 
 
 class Adversaries:
@@ -46,13 +29,16 @@ class Adversaries:
         )
 
     def update(self, policy: Policy, max_tokens: int, random: np.random.Generator) -> dict[str, float]:
-        """All the D-steps of one round. The policy does not change meanwhile, so it replies to all at once."""
+        """One round of D-steps. The policy does not change meanwhile, so it replies to all at once."""
         size, steps = self.settings.discriminator_batch, self.settings.discriminator_steps
         own = np.arange(size * steps).reshape(steps, size)[:, ranks.share(size)].ravel()
         batch = self.examples.batch(self.examples.draw(self.examples.replies, size * steps, random)[own])
         noise = uniform(random, size * steps, max_tokens, policy.device)[own]
-        with mixed_precision(policy.device, self.settings.precision):
-            real, fake = rivals(policy, batch, self.settings.decoding, noise)
+        with torch.no_grad(), mixed_precision(policy.device, self.settings.precision):
+            blank = Utterances.blank(len(own), max_tokens, policy.device)
+            fake = extend(policy, policy.start(batch.context), blank, self.settings.decoding, noise)
+        # Cut off alike, so that length alone does not tell them apart.
+        real = batch.replies.fit(max_tokens)
         self.networks.train()
         figures: dict[str, float] = {}
         for rows in torch.arange(len(own), device=policy.device).chunk(steps):

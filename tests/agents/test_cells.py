@@ -1,0 +1,117 @@
+import os
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from rejoinder.agents.cells import stack
+from rejoinder.agents.layers import Dropout, linear
+from rejoinder.agents.packing import Packing
+from rejoinder.errors import RejoinderError
+
+LENGTHS = torch.tensor([3, 1, 6, 3, 4])
+WIDTH = 7
+
+
+def randomised(kind, dtype=torch.float64):
+    torch.manual_seed(0)
+    cell = stack(kind, WIDTH, 2).to(dtype)
+    with torch.no_grad():
+        for weight in cell.parameters():
+            weight.normal_(0, 0.5)
+    inputs = torch.randn(5, 6, WIDTH, dtype=dtype, requires_grad=True)
+    return cell, inputs, torch.randn(5, cell.vectors, WIDTH, dtype=dtype, requires_grad=True)
+
+
+def literal_sru(cell, inputs, state):
+    """Kawano et al. 2019, eq. 11-15, one time step at a time."""
+    for index, layer in enumerate(cell.layers):
+        (w, w_f, w_r), (b_f, b_r) = layer.weight.chunk(3), layer.gate_bias.chunk(2)
+        c, outputs = state[:, index], []
+        for x in inputs.unbind(1):
+            v = layer.norm(x)
+            f, r = torch.sigmoid(v @ w_f.T + b_f), torch.sigmoid(v @ w_r.T + b_r)
+            c = f * c + (1 - f) * (v @ w.T)
+            outputs.append(r * torch.tanh(c) + (1 - r) * x)
+        inputs = torch.stack(outputs, 1)
+    return inputs
+
+
+def test_the_scan_equals_the_equations_in_outputs_and_gradients():
+    cell, inputs, state = randomised("sru")
+    packing = Packing(LENGTHS)
+    fast, slow = cell(packing.pack(inputs), packing, state), packing.pack(literal_sru(cell, inputs, state))
+    torch.testing.assert_close(fast, slow)
+    probe, leaves = torch.randn_like(fast), [inputs, state, *cell.parameters()]
+    torch.testing.assert_close(
+        torch.autograd.grad(fast, leaves, probe), torch.autograd.grad(slow, leaves, probe)
+    )
+
+
+@pytest.mark.parametrize("kind", ["sru", "gru", "lstm"])
+def test_stepping_equals_the_packed_pass(kind):
+    cell, inputs, state = randomised(kind)
+    packing, outputs = Packing(LENGTHS), []
+    whole = cell(packing.pack(inputs), packing, state)
+    for column in inputs.unbind(1):
+        output, state = cell.step(column, state)
+        outputs.append(output)
+    torch.testing.assert_close(whole, packing.pack(torch.stack(outputs, 1)))
+
+
+def test_our_sru_equals_the_package_in_outputs_and_gradients():
+    if not os.environ.get("REJOINDER_TEST_SRU"):
+        pytest.skip("set REJOINDER_TEST_SRU=1 with the sru extra and a compiler")
+    ours, inputs, state = randomised("sru", torch.float32)
+    theirs = stack("sru-package", WIDTH, 2)
+
+    def as_theirs(weight):
+        # The package keeps each unit's three columns side by side.
+        return weight.view(3, WIDTH, WIDTH).permute(2, 1, 0).reshape(WIDTH, -1)
+
+    with torch.no_grad():
+        for layer, cell in zip(ours.layers, theirs.network.rnn_lst, strict=True):
+            cell.weight.copy_(as_theirs(layer.weight))
+            cell.bias.copy_(layer.gate_bias)
+            cell.layer_norm.load_state_dict(layer.norm.state_dict())
+    packing = Packing(LENGTHS)
+    mine, other = (cell(packing.pack(inputs), packing, state) for cell in (ours, theirs))
+    close = {"rtol": 1e-4, "atol": 1e-5}
+    torch.testing.assert_close(mine, other, **close)
+    probe, layer, cell = torch.randn_like(mine), ours.layers[0], theirs.network.rnn_lst[0]
+    *shared, weight = torch.autograd.grad(mine, [inputs, state, layer.gate_bias, layer.weight], probe)
+    expected = torch.autograd.grad(other, [inputs, state, cell.bias, cell.weight], probe)
+    torch.testing.assert_close((*shared, as_theirs(weight)), expected, **close)
+    with torch.no_grad():
+        torch.testing.assert_close(ours.step(inputs[:, 0], state), theirs.step(inputs[:, 0], state), **close)
+
+
+def test_a_missing_sru_package_is_explained(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sru", None)
+    with pytest.raises(RejoinderError, match=r"\.\[sru\].*--cell sru"):
+        stack("sru-package", 8, 1)
+
+
+def test_packing_pools_each_row_over_its_own_tokens():
+    values, packing = torch.randn(5, 6, 3), Packing(LENGTHS)
+    expected = torch.stack([row[:size].amax(0) for row, size in zip(values, LENGTHS, strict=True)])
+    assert torch.equal(packing.maximum(packing.pack(values)), expected)
+    inside = (torch.arange(6) < LENGTHS[:, None])[:, :, None]
+    assert torch.equal(packing.unpack(packing.pack(values), 6), values * inside)
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropped = Dropout(0.25)(torch.ones(301, 333))
+    for lane in range(8):  # each byte of the random words
+        assert (dropped.flatten()[lane::8] == 0).float().mean() == pytest.approx(0.25, abs=0.015)
+    assert dropped.mean() == pytest.approx(1, abs=0.01)
+    assert torch.equal(Dropout(0.25).eval()(dropped), dropped)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 37, 300])
+def test_rounding_the_rows_up_changes_no_product(rows):
+    inputs, weight = torch.randn(rows, 9), torch.randn(4, 9)
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(linear(inputs, weight), F.linear(inputs, weight))
