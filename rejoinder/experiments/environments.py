@@ -54,10 +54,10 @@ def speaker_for(
     return ModelSpeaker(who.policy, decoding, acts, backward)
 
 
-def script_of(acts: Iterable[str], model: Model) -> tuple[str, ...]:
+def script_of(acts: Iterable[str], labels: Sequence[str]) -> tuple[str, ...]:
     """Checked labels, from names that may also be joined by commas."""
-    names = [name for act in acts for name in ([act] if act in model.labels else act.split(","))]
-    return tuple(model.labels[label_index(name, model.labels)] for name in names)
+    names = [name for act in acts for name in ([act] if act in labels else act.split(","))]
+    return tuple(labels[label_index(name, labels)] for name in names)
 
 
 def build_env(
@@ -79,7 +79,7 @@ def build_env(
     )
     if settings.env == "token":
         return TokenEnv(*common)
-    script = script_of(settings.acts, model)
+    script = script_of(settings.acts, model.labels)
     # The frozen model chooses the labels, so that the policy cannot learn to ask itself for easy ones.
     director = ModelSpeaker(workshop.frozen("forward").policy, script=script) if model.labels else None
     other = None if partner is None else speaker_for(open_partner(partner, workshop.device))

@@ -6,10 +6,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.errors import Collapsed, RejoinderError
 from rejoinder.experiments.data import Data, natural_size, no_labels, open_corpus, training_labels
+from rejoinder.experiments.environments import open_partner, script_of
 from rejoinder.experiments.evaluation import evaluate
 from rejoinder.experiments.model import WEIGHTS, Model, load_model
 from rejoinder.experiments.pretraining import pretrain
@@ -50,16 +53,16 @@ def run(
     reading = reading or CorpusSettings()
     ranks.join(where := choose_device(device))
     corpus = open_corpus(corpus, reading)
-    labelled = bool(training_labels(corpus, reading.label)[1])
+    labels = training_labels(corpus, reading.label)[1]
     if recipe is None:
-        recipe = "controllable" if labelled else "self-play"
-        if not labelled:
+        recipe = "controllable" if labels else "self-play"
+        if not labels:
             log.info("%s has no acts, so the recipe is self-play, which needs no labels.", corpus.name)
     shared = {key: value for key, value in (shared | {"size": size}).items() if value is not None}
     plan = load_recipe(recipe, size or natural_size(corpus), shared, changes or {})
     if reward:
         plan = _with_reward(plan, reward)
-    _check(plan, corpus, labelled)
+    _check(plan, corpus, labels, where)
     for split in ("train", "validation", plan.evaluate.split):
         Data(corpus, Vocabulary(()), None, (), where).split(split)
     out = Path(out or Path("runs") / f"{plan.name}-{Path(corpus.name).name.partition('.')[0]}")
@@ -104,32 +107,36 @@ def _with_reward(plan: Recipe, reward: Sequence[str]) -> Recipe:
     )
 
 
-def _check(plan: Recipe, corpus: Corpus, labelled: bool) -> None:
+def _check(plan: Recipe, corpus: Corpus, labels: tuple[str, ...], device: torch.device) -> None:
     """Finds now what would otherwise fail after the pretraining."""
-    takes_labels: dict[str, bool] = {}
+    taken: dict[str, tuple[str, ...]] = {}
     for stage in plan.stages:
         if isinstance(stage.settings, PretrainSettings):
-            takes_labels[stage.name] = (
-                stage.settings.resolve(stage.settings.size or "small", labelled)[0].policy == "ncm"
-            )
-            if takes_labels[stage.name] and not labelled:
+            conditional = stage.settings.resolve("small", bool(labels))[0].policy == "ncm"
+            if conditional and not labels:
                 raise no_labels(corpus, f"The recipe {plan.name}")
+            taken[stage.name] = labels if conditional else ()
         else:
-            takes_labels[stage.name] = takes_labels[str(stage.source)]
-            _check_tuning(stage, stage.settings, takes_labels[stage.name])
+            taken[stage.name] = taken[str(stage.source)]
+            _check_tuning(stage, stage.settings, taken[stage.name], device)
     if plan.evaluate.vectors and not Path(plan.evaluate.vectors).is_file():
         raise RejoinderError(f"evaluate.vectors: there is no file {plan.evaluate.vectors}.")
 
 
-def _check_tuning(stage: Stage, settings: TrainSettings, takes_labels: bool) -> None:
+def _check_tuning(
+    stage: Stage, settings: TrainSettings, labels: tuple[str, ...], device: torch.device
+) -> None:
     terms = parse_terms(settings.reward)
     if not any(term.weight for term in terms):
         raise RejoinderError(f"{stage.name}.reward needs at least one term with a weight other than 0.")
     for term in terms:
-        if "labels" in term.reward.needs and not takes_labels:
+        if "labels" in term.reward.needs and not labels:
             raise RejoinderError(
                 f"The reward {term.name} needs a model that takes labels; {stage.source} must be ncm."
             )
+    script_of(settings.acts, labels)
+    if settings.partner:
+        open_partner(settings.partner, device)
 
 
 def _claim(out: Path, plan: Recipe, overwrite: bool) -> None:

@@ -60,7 +60,7 @@ def simulate(
     other = model if partner is None else open_partner(partner, model.policy.device)
     # The script is for whoever takes labels; if nobody does, checking it against `model` says so.
     takers = [who for who in (model, other) if isinstance(who, Model) and who.labels] or [model]
-    scripts = {id(who): script_of(settings.acts, who) for who in takers}
+    scripts = {id(who): script_of(settings.acts, who.labels) for who in takers}
     speakers = [speaker_for(who, decoding, scripts.get(id(who), ())) for who in (model, other)]
     workshop = Workshop(model, corpus, reading)
     if openers is not None and not all(map(tokenise, openers or [""])):

@@ -118,4 +118,4 @@ def _check(start: Model, out: Path, settings: TrainSettings, terms: Sequence[Ter
         raise RejoinderError(
             f"--prompts and --discriminator-batch must be at least the {ranks.count()} processes."
         )
-    script_of(settings.acts, start)
+    script_of(settings.acts, start.labels)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -144,7 +145,7 @@ def test_coherence(workshop):
 def test_reuse(workshop):
     def grams(text):
         tokens = ["<s>", *tokenise(text), "</s>"]
-        return list(zip(tokens, tokens[1:], strict=False))
+        return list(pairwise(tokens))
 
     mixture, counts = workshop.mixture(["reuse(n=2, memory=10)"]), Counter()
     for batch in (["I like tea!", "OK", "OK"], ["Yes, please?", "OK"]):

@@ -1,0 +1,125 @@
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import rejoinder
+from rejoinder import Decoding, PretrainSettings, RejoinderError
+from rejoinder.experiments.workshop import Workshop
+from rejoinder.runtime.checkpoint import load_checkpoint, save_checkpoint
+from rejoinder.runtime.workspace import locked
+
+FORMAT_1 = Path(__file__).parent.parent / "fixtures" / "format-1"
+BRIEF = PretrainSettings(width=16, embedding=16, steps=2)
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return Path(shutil.copytree(FORMAT_1, tmp_path / "copy"))
+
+
+def write_corpus(path, word):
+    path.write_text(
+        "".join(json.dumps({"turns": [f"hello {i}", f"{word} {i % 5}"]}) + "\n" for i in range(40))
+    )
+    return path
+
+
+def test_a_format_1_model_opens_and_says_what_it_was_taught():
+    model = rejoinder.load_model(FORMAT_1)
+    replies = [model.reply("Tea or coffee?", act, Decoding("greedy")) for act in ("inform", "question")]
+    assert replies == ["I like tea.", "Is it hot?"]
+    assert not torch.equal(model.supervised().readout.weight, model.policy.readout.weight)
+
+
+@pytest.mark.parametrize("name", ["model.json", "vocabulary.json", "weights.safetensors"])
+def test_a_truncated_or_missing_file_is_named(copy, name):
+    (copy / name).write_bytes((copy / name).read_bytes()[:-9])
+    with pytest.raises(RejoinderError, match=f"{name} is damaged or truncated"):
+        rejoinder.load_model(copy)
+    (copy / name).unlink()
+    with pytest.raises(RejoinderError, match=name):
+        rejoinder.load_model(copy)
+
+
+def test_a_newer_format_asks_for_an_upgrade(copy):
+    (copy / "model.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(RejoinderError, match="format version 2.*Upgrade"):
+        rejoinder.load_model(copy)
+
+
+def test_a_moved_model_simulates_without_its_corpus_and_imports_no_plugin(cli, tmp_path):
+    corpus, plugin, mark = (
+        write_corpus(tmp_path / "c.jsonl", "yes"),
+        tmp_path / "plugin.py",
+        tmp_path / "imported",
+    )
+    plugin.write_text(f"open({str(mark)!r}, 'w').close()\ndef own(history, reply):\n    return len(reply)\n")
+    settings = rejoinder.TrainSettings((f"{plugin}:own", "stock-phrases"), steps=1, prompts=2)
+    rejoinder.train(rejoinder.pretrain(corpus, tmp_path / "a", BRIEF), tmp_path / "b", settings)
+    for path in (corpus, mark):
+        path.unlink()
+    plugin.write_text(plugin.read_text() + "\n")
+    shutil.rmtree(tmp_path / "a")
+    moved = (tmp_path / "b").rename(tmp_path / "moved")
+    assert json.loads(cli("simulate", moved, "--dialogues", 3, "--json").out)["dialogues"] == 3
+    assert cli("chat", moved, stdin="hello\n").out.startswith("bot: ")
+    assert not mark.exists()
+    assert "Say where it is with --corpus" in cli("evaluate", moved).err
+
+
+def test_a_result_is_never_overwritten_unasked_and_other_files_never_at_all(tmp_path):
+    corpus, out = write_corpus(tmp_path / "c.jsonl", "yes"), tmp_path / "m"
+    first = rejoinder.pretrain(corpus, out, BRIEF).card.files
+    with pytest.raises(RejoinderError, match="seed was 0, now 1.*--overwrite"):
+        rejoinder.pretrain(corpus, out, BRIEF.changed(seed=1))
+    assert rejoinder.load_model(out).card.files == first
+    (out / "notes.txt").write_text("mine")
+    assert rejoinder.pretrain(corpus, out, BRIEF.changed(seed=1), overwrite=True).card.files != first
+    assert rejoinder.pretrain(corpus, out, BRIEF, overwrite=True).card.files == first
+    assert (out / "notes.txt").read_text() == "mine"
+    with pytest.raises(RejoinderError, match="holds other files"):
+        rejoinder.pretrain(corpus, tmp_path, BRIEF, overwrite=True)
+
+
+def test_two_commands_cannot_write_one_directory(tmp_path):
+    with locked(tmp_path / "m"), pytest.raises(RejoinderError, match="Another command is writing"):
+        rejoinder.pretrain("starter", tmp_path / "m", BRIEF)
+
+
+def test_a_helper_is_reused_until_its_corpus_changes(tmp_path):
+    corpus = write_corpus(tmp_path / "c.jsonl", "yes")
+    model = rejoinder.pretrain(corpus, tmp_path / "m", BRIEF)
+
+    def helpers():
+        Workshop(model).frozen("backward")
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("m/helpers/*/weights.safetensors")}
+
+    first = helpers()
+    assert len(first) == 1
+    assert helpers() == first
+    write_corpus(corpus, "no")
+    assert len(helpers()) == 2
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+    state = {"step": 1, "parts": {0: [torch.arange(3), None, {"betas": [0.9, 0.98]}]}}
+    save_checkpoint(tmp_path / "c", state)
+
+    def half(path, data, write=Path.write_bytes):
+        write(path, data[: len(data) // 2])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", half)
+    with pytest.raises(RejoinderError, match="No space left"):
+        save_checkpoint(tmp_path / "c", {"step": 2})
+    loaded = load_checkpoint(tmp_path / "c")
+    assert (loaded["step"], loaded["parts"][0][0].tolist(), loaded["parts"][0][1:]) == (
+        1,
+        [0, 1, 2],
+        state["parts"][0][1:],
+    )
+    assert [path.name for path in tmp_path.iterdir()] == ["c"]
