@@ -9,7 +9,7 @@ from torch import Tensor
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.rewards.base import Adversary, Partial, Resources
-from rejoinder.settings.base import Weight
+from rejoinder.settings.base import Positive, Weight
 
 
 class _Discriminator(Adversary):
@@ -35,16 +35,20 @@ class _Discriminator(Adversary):
 @dataclass
 class ExplicitDiscriminator(_Discriminator):
     """D(label | reply, context), from a classifier over the labels and "fake" (Kawano et al. 2019, eq. 10).
-    That is P(label | real) * P(real); `realism` is an exponent on P(real)."""
+    That is P(label | real) * P(real); `realism` is an exponent on P(real), and `power` one on the whole.
+    A power below 1 still tells replies apart where all are far from the label."""
 
     realism: Weight = 1.0
+    power: Positive = 1.0
 
     needs = ("discriminator", "labels")
 
     def __call__(self, context: Context, replies: Utterances) -> Partial:
         scores = self.learned(context, replies)
         asked, real = scores.gather(1, context.label.clamp(min=0)[:, None])[:, 0], scores[:, :-1].logsumexp(1)
-        return Partial((asked + (self.realism - 1) * real).exp().clamp(max=1), context.label != ABSENT)
+        return Partial(
+            (asked + (self.realism - 1) * real).mul(self.power).exp().clamp(max=1), context.label != ABSENT
+        )
 
 
 @dataclass

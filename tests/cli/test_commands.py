@@ -37,7 +37,8 @@ def unlabelled(tmp_path):
 def test_help_for_every_command_imports_no_torch():
     script = (
         "import sys, contextlib\nfrom rejoinder.cli.main import COMMANDS, main\n"
-        "for name in COMMANDS:\n    with contextlib.suppress(SystemExit):\n        main([*name.split(), '--help'])\n"
+        "for name in COMMANDS:\n    with contextlib.suppress(SystemExit):\n"
+        "        main([*name.split(), '--help'])\n"
         "sys.exit('torch' in sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
@@ -319,7 +320,8 @@ def test_a_bad_line_is_named_and_nothing_is_lost(cli, ncm, tmp_path, bad):
 
 
 def test_chat_takes_an_act_for_one_turn_or_until_changed(cli, ncm):
-    typed = "/question hello\n\n/directive\nhi\n/inform so\nwell\n/qestion x\n/reset\n/auto\nagain\n/quit\nunheard\n"
+    typed = "/question hello\n\n/directive\nhi\n/inform so\nwell\n"
+    typed += "/qestion x\n/reset\n/auto\nagain\n/quit\nunheard\n"
     result = cli("chat", ncm, "--decode", "greedy", stdin=typed)
     acts = [line.partition("[")[2].partition("]")[0] for line in result.out.splitlines()]
     assert acts[:4] == ["question", "directive", "inform", "directive"]

@@ -161,6 +161,7 @@ def test_reuse(workshop):
     [
         ("discriminator", lambda p: p[1]),
         ("discriminator(realism=0.5)", lambda p: p[1] / (1 - p[4]) * (1 - p[4]) ** 0.5),
+        ("discriminator(power=0.3)", lambda p: p[1] ** 0.3),
         ("implicit-discriminator", lambda p: 1 - p[1]),
         ("classifier", lambda p: p[1]),
     ],

@@ -43,7 +43,7 @@ def check(job, trainer, tag, tmp_path, monkeypatch):
     for step in (3, 10):
         with pytest.raises(Interrupted, match=f"step {step}"):
             job(tmp_path / "parts", 0)
-    with pytest.raises(RejoinderError, match="interrupted run with other settings.*seed was 0, now 1"):
+    with pytest.raises(RejoinderError, match=r"interrupted run with other settings.*seed was 0, now 1"):
         job(tmp_path / "parts", 1)
     assert job(tmp_path / "parts", 0).card.files == whole.card.files
     assert not (tmp_path / "parts" / "checkpoint.safetensors").exists()

@@ -47,7 +47,7 @@ def test_a_truncated_or_missing_file_is_named(copy, name):
 
 def test_a_newer_format_asks_for_an_upgrade(copy):
     (copy / "model.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(RejoinderError, match="format version 2.*Upgrade"):
+    with pytest.raises(RejoinderError, match=r"format version 2.*Upgrade"):
         rejoinder.load_model(copy)
 
 
@@ -74,7 +74,7 @@ def test_a_moved_model_simulates_without_its_corpus_and_imports_no_plugin(cli, t
 def test_a_result_is_never_overwritten_unasked_and_other_files_never_at_all(tmp_path):
     corpus, out = write_corpus(tmp_path / "c.jsonl", "yes"), tmp_path / "m"
     first = rejoinder.pretrain(corpus, out, BRIEF).card.files
-    with pytest.raises(RejoinderError, match="seed was 0, now 1.*--overwrite"):
+    with pytest.raises(RejoinderError, match=r"seed was 0, now 1.*--overwrite"):
         rejoinder.pretrain(corpus, out, BRIEF.changed(seed=1))
     assert rejoinder.load_model(out).card.files == first
     (out / "notes.txt").write_text("mine")
