@@ -36,8 +36,8 @@ SIZES: dict[str, dict[str, Any]] = {
     | {"epochs": 5, "max_steps": 1500, "batch_tokens": 1000, "learning_rate": 8e-3},
     "small": {"width": 256, "layers": 2, "embedding": 256, "feedforward": 512, "dropout": 0.05}
     | {"epochs": 3, "max_steps": 1600, "batch_tokens": 3000, "learning_rate": 1e-2},
-    "medium": {"width": 384, "layers": 3, "embedding": 384, "feedforward": 1024, "dropout": 0.15}
-    | {"epochs": 6, "max_steps": 8000, "batch_tokens": 3000, "learning_rate": 6e-3},
+    "medium": {"width": 320, "layers": 2, "embedding": 320, "feedforward": 768, "dropout": 0.1}
+    | {"epochs": 5, "max_steps": 8000, "batch_tokens": 3000, "learning_rate": 1e-2},
     "paper": {"width": 1024, "layers": 2, "embedding": 256, "softmax": "full", "dropout": 0.3}
     | {"epochs": 20, "learning_rate": 1e-3},
 }
@@ -99,7 +99,7 @@ class PretrainSettings(Settings):
         values: dict[str, Any] = SIZES[size] | {"policy": policy}
         if policy == "seq2seq":
             values |= {"context_turns": 2, **(PAPER_SEQ2SEQ if size == "paper" else {})}
-        if self.epochs and not self.max_steps:
+        if self.epochs:
             values.pop("max_steps", None)
         values |= {key: value for key, value in vars(self).items() if value is not None}
 
