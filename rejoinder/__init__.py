@@ -31,6 +31,9 @@ _EXPORTS = {
     "experiments.scoring": ("score",),
     "experiments.checker": ("check_reward",),
     "experiments.pipeline": ("run",),
+    "experiments.sweep": ("sweep",),
+    "settings.sweep": ("SweepSettings",),
+    "experiments.report": ("write_report",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)

@@ -78,7 +78,7 @@ def run(
     if json:
         say_json(results)
     else:
-        say("", comparison(results, brief=True), "", "Next:")
+        say("", comparison(results, brief=True), "", f"The full report is {folder / pipeline.REPORT}. Next:")
         say(f"  rejoinder chat {models[-1]}", f"  rejoinder simulate {models[-1]} --dialogues 3")
         say(f"  rejoinder evaluate {' '.join(models)}", f"  tensorboard --logdir {quoted(folder)}")
     if results["failures"]:

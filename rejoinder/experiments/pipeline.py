@@ -11,12 +11,15 @@ import torch
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.errors import Collapsed, RejoinderError
+from rejoinder.experiments.dashboard import log_evaluation
 from rejoinder.experiments.data import Data, natural_size, no_labels, open_corpus, training_labels
 from rejoinder.experiments.environments import open_partner, script_of
 from rejoinder.experiments.evaluation import evaluate
 from rejoinder.experiments.model import WEIGHTS, Model, load_model
 from rejoinder.experiments.pretraining import pretrain
 from rejoinder.experiments.recipe import Recipe, Stage, load_recipe
+from rejoinder.experiments.report import write_report
+from rejoinder.experiments.report.contents import RESULTS
 from rejoinder.experiments.shelf import RUN
 from rejoinder.experiments.tuning import train
 from rejoinder.rewards.catalogue import parse_terms
@@ -29,7 +32,7 @@ from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.pretrain import PretrainSettings, Size
 from rejoinder.settings.train import TrainSettings
 
-RESULTS = "results.json"
+REPORT = "report.html"
 
 
 def run(
@@ -93,6 +96,7 @@ def run(
                 failures.append(str(error))
                 models[stage.name] = load_model(out / stage.name, where)
         results = ranks.first_only(lambda: _evaluated(out, plan, models, corpus, reading))
+        ranks.first_only(lambda: write_report([out], out / REPORT, overwrite=True))
     return results | {"directory": str(out), "failures": failures}
 
 
@@ -163,4 +167,5 @@ def _evaluated(
     for name, entry in zip(models, results["models"], strict=True):
         entry |= {"stage": name, "published": plan.published.get(name, {})}
     write_json(out / RESULTS, results := {"recipe": plan.name, **results, "job": job})
+    log_evaluation(results)
     return json.loads(json.dumps(results))

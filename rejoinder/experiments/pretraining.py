@@ -10,6 +10,7 @@ from rejoinder.agents.recurrent import RecurrentPolicy
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.errors import RejoinderError
+from rejoinder.experiments.dashboard import log_model
 from rejoinder.experiments.data import Data, natural_size, no_labels, open_corpus, training_labels
 from rejoinder.experiments.model import CARD, WEIGHTS, Card, Model, Origin, load_model, save_model
 from rejoinder.experiments.showcase import showcase
@@ -100,6 +101,7 @@ def pretrain(
             earlier = (*start.card.earlier_jobs, start.card.job) if start else ()
             card = Card(shape, size, origin, label_set, labels, job, earlier, trainer.best.step)
             ranks.first_only(lambda: save_model(out, card, policy))
+            ranks.first_only(lambda: log_model(load_model(out, "cpu")))
     return load_model(out, where)
 
 

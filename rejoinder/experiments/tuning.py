@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.errors import Collapsed, RejoinderError
+from rejoinder.experiments.dashboard import log_model
 from rejoinder.experiments.environments import Partner, build_env, open_partner, script_of
 from rejoinder.experiments.model import CARD, WEIGHTS, Model, load_model, save_model
 from rejoinder.experiments.showcase import showcase
@@ -87,6 +88,7 @@ def train(
             def save() -> None:
                 workshop.shelf.hand_on(out)
                 save_model(out, card, start.policy, workshop.frozen("forward").policy)
+                log_model(load_model(out, "cpu"))
 
             ranks.first_only(save)
     result = load_model(out, where)
