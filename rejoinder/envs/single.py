@@ -7,15 +7,18 @@ import gymnasium
 import numpy as np
 
 from rejoinder.envs.base import BatchedEnv, Observation
+from rejoinder.errors import unknown
 from rejoinder.metrics.endings import Stop
 
 Arrays = dict[str, np.ndarray]
 
 
-class SingleEnv(gymnasium.Env[Arrays, Any]):
+class SingleEnv(gymnasium.Env[Any, Any]):
     metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
 
     def __init__(self, batched: BatchedEnv, render_mode: str | None = None) -> None:
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise unknown("render mode", str(render_mode), self.metadata["render_modes"])
         self.batched, self.render_mode, self.vocabulary = batched, render_mode, batched.vocabulary
         self.observation_space, self.action_space = (
             batched.single_observation_space,

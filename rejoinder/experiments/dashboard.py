@@ -46,7 +46,7 @@ def _settings(card: Card) -> Iterator[tuple[str, str | float | bool]]:
     for name, term in card.job.get("terms", {}).items():
         yield f"Weight/{name}", term["weight"]
     yield "command", card.job["command"]
-    yield "collapsed", card.collapse is not None
+    yield "collapsed", "yes" if card.collapse else "no"
     for name, value in ({"seed": card.job["seed"]} | card.job["settings"]).items():
         if value is not None and value != []:
             yield name, " ".join(map(str, value)) if isinstance(value, list | tuple) else value

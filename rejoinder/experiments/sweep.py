@@ -62,7 +62,7 @@ def sweep(
     workshop = Workshop(source, corpus, reading)
     workshop.check(axis.term for axis in axes)
     workshop.data.split("validation")
-    script_of(training.acts, source)
+    script_of(training.acts, source.labels)
     job = _job(workshop, axes, training)
     _claim(out, job, source, overwrite)
     with locked(out):
@@ -85,7 +85,7 @@ def sweep(
         devices = seats(device, settings.jobs)[: len(trials)]
         log.info("%d mixtures, %d trials, %d at a time.", len(grid), len(trials), len(devices))
         failures = run_trials(list(trials.values()), devices)
-        mixtures = [
+        mixtures: list[dict[str, Any]] = [
             {
                 "weights": point.varied,
                 "reward": list(point.reward),
@@ -98,7 +98,11 @@ def sweep(
             repeated = training.changed(reward=best["reward"], seed=seeds[0])
             command = train_command(str(source.directory), corpus, repeated, reading or CorpusSettings())
             chosen = {"reward": best["reward"], "model": best["trials"][0]["name"], "command": command}
-        results = {"corpus": workshop.origin.name, "split": start.measuring.split, "seeds": seeds}
+        results: dict[str, Any] = {
+            "corpus": workshop.origin.name,
+            "split": start.measuring.split,
+            "seeds": seeds,
+        }
         results |= {"rank_by": keys, "start": first["figures"], "mixtures": mixtures, "chosen": chosen}
         write_json(out / SWEEP, results | {"job": job})
         write_report([out], out / REPORT, overwrite=True)

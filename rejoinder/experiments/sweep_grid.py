@@ -10,7 +10,8 @@ from typing import Any
 from rejoinder.errors import RejoinderError
 from rejoinder.rewards.catalogue import parse_term, parse_terms
 from rejoinder.rewards.mixture import Term
-from rejoinder.settings.base import Settings
+from rejoinder.settings.corpus import CorpusSettings
+from rejoinder.settings.train import TrainSettings
 
 MOST_MIXTURES = 1000
 
@@ -65,7 +66,7 @@ def points(axes: Sequence[Axis]) -> list[Point]:
     return found
 
 
-def train_command(model: str, corpus: str | None, *settings: Settings) -> str:
+def train_command(model: str, corpus: str | None, *settings: TrainSettings | CorpusSettings) -> str:
     """The `rejoinder train` line that repeats a trial."""
     options = [word for group in settings for word in _options(group)]
     elsewhere = ["--corpus", corpus] if corpus else []

@@ -63,7 +63,7 @@ def ranked(mixtures: Sequence[Entry], keys: Sequence[str]) -> list[Entry]:
         beaten = ((scores >= score).all(1) & (scores > score).any(1)).any()
         entry = mixture | {"figures": own, "mean_rank": float(places.mean()), "front": not beaten}
         entries.append(((places.mean(), *places), entry))
-    unranked = {"figures": {}, "mean_rank": None, "front": False}
+    unranked: Entry = {"figures": {}, "mean_rank": None, "front": False}
     return [entry for _, entry in sorted(entries, key=lambda pair: pair[0])] + [
         mixture | unranked for mixture in mixtures if mixture not in sound
     ]

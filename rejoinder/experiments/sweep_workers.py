@@ -67,11 +67,12 @@ def _log_of(trial: Trial) -> Path:
 
 
 def _start(trial: Trial, device: str) -> "subprocess.Popen[bytes]":
-    # -P keeps files in the current folder from shadowing modules.
+    # A trial finds modules where this process does, and with -P nowhere else.
+    imports = {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-P", "-m", sweep_trial.__name__, json.dumps(asdict(trial)), device]
     _log_of(trial).parent.mkdir(exist_ok=True)
     with _log_of(trial).open("ab") as output:
-        environment = os.environ | ONE_THREAD | {"PYTHONUNBUFFERED": "1"}
+        environment = os.environ | ONE_THREAD | imports | {"PYTHONUNBUFFERED": "1"}
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment)
 
 

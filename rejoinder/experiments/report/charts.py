@@ -102,7 +102,7 @@ def learning(runs: Mapping[str, Curves], colours: Mapping[str, str]) -> Figure |
         titles.pop("loss/supervised", None)
     if not titles:
         return None
-    figure, panels = _panels(len(titles), COLUMNS, (2.8, 2.2), 0.55)
+    figure, panels = _panels(len(titles), COLUMNS, (2.8, 2.2), 0.62)
     for panel, (tag, title) in zip(panels, titles.items(), strict=True):
         for name, curves in reversed(list(runs.items())):
             if tag in curves:

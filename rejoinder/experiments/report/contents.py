@@ -109,7 +109,8 @@ def _of_sweep(directory: Path) -> Section:
     if "mixtures" not in results:
         raise RejoinderError(f"The sweep in {directory} has not finished. Repeat its command to continue it.")
     found = {path.name: path for path in directory.iterdir()}
-    colours, faults = {}, []
+    colours: dict[str, str] = {}
+    faults = []
     for place, mixture in enumerate(results["mixtures"]):
         colour = charts.GREY if not mixture["front"] else charts.BLUE if place else charts.ORANGE
         colours |= {trial["name"]: colour for trial in mixture["trials"] if trial["name"] in found}
