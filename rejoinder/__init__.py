@@ -31,6 +31,7 @@ _EXPORTS = {
     "experiments.scoring": ("score",),
     "experiments.checker": ("check_reward",),
     "experiments.pipeline": ("run",),
+    "experiments.multi_agent": ("aec_env",),
     "experiments.sweep": ("sweep",),
     "settings.sweep": ("SweepSettings",),
     "experiments.report": ("write_report",),

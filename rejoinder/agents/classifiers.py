@@ -30,9 +30,10 @@ class Classifier(nn.Module):
 
     def forward(self, context: Context, replies: Utterances) -> Tensor:
         """[rows, classes] log-probabilities"""
-        parts = [self.reader.utterances(replies)]
-        if not self.blind:
-            parts.append(self.reader(context).summary)
+        if self.blind:
+            parts = [self.reader.utterances(replies)]
+        else:
+            parts = list(reversed(self.reader.with_replies(context, replies)))
         if self.label_vectors is not None:
             parts.append(self.label_vectors[context.label + 1])
         return self.head(torch.cat(parts, 1)).log_softmax(1)
@@ -58,7 +59,8 @@ class Ranker(nn.Module):
 
     def forward(self, context: Context, replies: Utterances) -> tuple[Tensor, Tensor]:
         """[rows, width] for the contexts, and the same for the replies"""
+        summaries, vectors = self.reader.with_replies(context, replies)
         return (
-            self._join(self.for_context, self.reader(context).summary, context.last()),
-            self._join(self.for_reply, self.reader.utterances(replies), replies),
+            self._join(self.for_context, summaries, context.last()),
+            self._join(self.for_reply, vectors, replies),
         )

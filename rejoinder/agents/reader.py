@@ -1,5 +1,6 @@
 """The hierarchical encoder that every network here starts with: words to turns, turns to a context."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -67,6 +68,14 @@ class Reader(nn.Module):
         places = (pool.lengths.cumsum(0)[history][:, :, None] - 1 - back) * visible
         memory = states.index_select(0, packing.by_row()[places.flatten()]).view(*visible.shape, -1)
         return Reading(summary, (memory + self.speakers[:, None]).flatten(1, 2), visible.flatten(1))
+
+    def with_replies(self, context: Context, replies: Utterances) -> tuple[Tensor, Tensor]:
+        """The summaries and the replies' vectors, [rows, width] each. A real reply is usually the next row's
+        context too, and is read only once."""
+        both = context.recent(self.context_turns).then(replies).shared()
+        vectors = self.utterances(both.pool)
+        before = replace(both, history=both.history[:, :-1], speakers=1 - both.speakers[:, :-1])
+        return self._over_turns(self.dropout(vectors), before), vectors.index_select(0, both.history[:, -1])
 
     def _over_turns(self, vectors: Tensor, context: Context) -> Tensor:
         """A GRU over each row's turns. Its input product is taken once a turn, not once a row and slot."""

@@ -116,3 +116,7 @@ def make(
     mixture = workshop.mixture(rewards, chosen.standardise, floor=env == "dialogue")
     one = replace(chosen, prompts=1, samples=1)
     return SingleEnv(build_env(workshop, mixture, one, partner), render_mode)
+
+
+# Gymnasium reads the render modes off the entry point.
+vars(make)["metadata"] = SingleEnv.metadata

@@ -119,7 +119,7 @@ def _bench(models: Sequence[Model], data: Data, settings: EvaluateSettings) -> B
 def _judge_figures(bench: Bench) -> dict[str, Any]:
     turns = bench.turns[bench.examples.labels[bench.turns] != ABSENT]
     labels = bench.examples.labels[turns]
-    judged = bench.judges.label(*bench.examples.batch(turns, 2), bench.judges.vocabulary)
+    judged = bench.judges.label(*bench.examples.batch(turns), bench.judges.vocabulary)
     return {
         "label_set": bench.judges.data.label_set,
         "accuracy": float((judged == labels).mean()),

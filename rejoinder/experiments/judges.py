@@ -25,6 +25,8 @@ from rejoinder.trainers.objectives import classification, ranking
 
 WORDS = 25_000
 ROWS = 512
+READ_TURNS = 4
+"""No judge reads further back than this."""
 
 
 class Judges:
@@ -64,7 +66,7 @@ class Judges:
     def _parts(self, context: Context, replies: Utterances, vocabulary: Vocabulary) -> list[Batch]:
         parts = []
         for start in range(0, len(replies), ROWS):
-            part = context[start : start + ROWS].recent(2)
+            part = context[start : start + ROWS].recent(READ_TURNS)
             heard = replace(part, pool=self.vocabulary.borrow(part.pool, vocabulary))
             parts.append(Batch(heard, self.vocabulary.borrow(replies[start : start + ROWS], vocabulary)))
         return parts

@@ -34,7 +34,7 @@ def label_corpus(corpus: Corpus, model: Model, handle: TextIO) -> int:
                 [np.zeros(0, int)],
             )
             for turns in examples.in_batches(examples.turns, 16_384):
-                found.append(judges.label(*examples.batch(turns, 2), judges.vocabulary))
+                found.append(judges.label(*examples.batch(turns), judges.vocabulary))
                 bar.update(len(turns))
             indices[name] = np.concatenate(found)
     return write_corpus(corpus, handle, ModelLabels(judges.data.label_set, judges.labels, indices))

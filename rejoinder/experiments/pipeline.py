@@ -18,7 +18,7 @@ from rejoinder.experiments.evaluation import evaluate
 from rejoinder.experiments.model import WEIGHTS, Model, load_model
 from rejoinder.experiments.pretraining import pretrain
 from rejoinder.experiments.recipe import Recipe, Stage, load_recipe
-from rejoinder.experiments.report import write_report
+from rejoinder.experiments.report import REPORT, write_report
 from rejoinder.experiments.report.contents import RESULTS
 from rejoinder.experiments.shelf import RUN
 from rejoinder.experiments.tuning import train
@@ -31,8 +31,6 @@ from rejoinder.runtime.workspace import locked, refuse_foreign
 from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.pretrain import PretrainSettings, Size
 from rejoinder.settings.train import TrainSettings
-
-REPORT = "report.html"
 
 
 def run(

@@ -56,7 +56,7 @@ def reply_figures(model: Model, examples: Examples, bench: Bench) -> Figures:
     settings, figures = bench.settings, Figures()
     references = bench.judges.vocabulary.spell(bench.examples.utterances(bench.turns))
     context, dialogue = (
-        examples.context(bench.turns, model.card.architecture.context_turns + 1),
+        examples.context(bench.turns),
         bench.turns - examples.position[bench.turns],
     )
     asked = _in_judges_labels(model, bench, context.label)

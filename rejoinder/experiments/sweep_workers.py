@@ -16,7 +16,7 @@ from rejoinder.experiments import sweep_trial
 from rejoinder.experiments.sweep_trial import Trial
 from rejoinder.runtime.devices import choose_device
 from rejoinder.runtime.terminal import log, progress
-from rejoinder.trainers.loop import _stop_requests
+from rejoinder.trainers.loop import stop_requests
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -35,7 +35,7 @@ def run_trials(trials: Sequence[Trial], devices: Sequence[str]) -> dict[str, str
     waiting, free = [trial for trial in trials if trial.outcome() is None], list(devices)
     running: dict[subprocess.Popen[bytes], tuple[Trial, str]] = {}
     failures = {}
-    with _stop_requests() as stop, progress("sweep", len(trials), len(trials) - len(waiting), "trial") as bar:
+    with stop_requests() as stop, progress("sweep", len(trials), len(trials) - len(waiting), "trial") as bar:
         try:
             while (waiting or running) and not stop.is_set():
                 while waiting and free:

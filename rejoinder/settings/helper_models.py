@@ -5,25 +5,19 @@ from typing import Any
 from rejoinder.settings.model import Architecture
 from rejoinder.settings.pretrain import PretrainSettings, Schedule
 
-_READER: dict[str, Any] = {
-    "layers": 1,
-    "context_turns": 2,
-    "dropout": 0.15,
-    "optimiser": "adam",
-    "learning_rate": 3e-3,
-}
 _READERS: dict[str, dict[str, Any]] = {
-    "tiny": {"width": 64, "embedding": 64, "batch_tokens": 1000, "max_steps": 500, "learning_rate": 6e-3},
-    "small": {"width": 128, "embedding": 128, "batch_tokens": 2400, "max_steps": 1600},
-    "paper": {
-        "width": 1024,
-        "embedding": 256,
-        "batch_tokens": 2400,
-        "max_steps": 5000,
-        "learning_rate": 1e-3,
-    },
+    "tiny": {"width": 64, "embedding": 64, "layers": 1, "batch_tokens": 1000, "max_steps": 500},
+    "small": {"width": 128, "embedding": 128, "layers": 2, "batch_tokens": 2400, "max_steps": 1200},
+    "paper": {"width": 1024, "embedding": 256, "layers": 1, "batch_tokens": 2400, "learning_rate": 1e-3},
 }
-_EPOCHS = {"judge": 3, "ranker": 3, "classifier": 2, "discriminator": 1.5, "implicit-discriminator": 1}
+_ROLES: dict[str, dict[str, Any]] = {
+    "judge": {"epochs": 2},
+    "classifier": {"epochs": 2},
+    "discriminator": {"epochs": 1.5},
+    "implicit-discriminator": {"epochs": 1},
+    "ranker": {"epochs": 3, "layers": 1, "context_turns": 2, "dropout": 0.15}
+    | {"optimiser": "adam", "learning_rate": 3e-3},
+}
 _BACKWARD: dict[str, dict[str, Any]] = {
     "tiny": {"width": 64, "embedding": 64, "epochs": 3, "max_steps": 700},
     "small": {"width": 128, "embedding": 128, "feedforward": 256, "epochs": 2, "max_steps": 1200},
@@ -32,9 +26,7 @@ _BACKWARD: dict[str, dict[str, Any]] = {
 
 def helper_plan(name: str, size: str) -> tuple[Architecture, Schedule]:
     if name == "backward":
-        values: dict[str, Any] = {"policy": "seq2seq", "context_turns": 1} | _BACKWARD.get(size, {})
-    else:
-        values = (
-            _READER | _READERS.get(size, _READERS["small"]) | {"epochs": _EPOCHS[name], "weight_decay": 0.1}
-        )
-    return PretrainSettings(**values).resolve(size if name == "backward" else "tiny", labelled=False)
+        settings = PretrainSettings("seq2seq", context_turns=1, **_BACKWARD.get(size, {}))
+        return settings.resolve(size, labelled=False)
+    values: dict[str, Any] = {"learning_rate": 1e-2} | _READERS.get(size, _READERS["small"]) | _ROLES[name]
+    return PretrainSettings(**values).resolve("tiny", labelled=False)

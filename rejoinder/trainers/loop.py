@@ -70,7 +70,7 @@ class Trainer(ABC):
         with (
             closing(Board(directory, step + 1 if step else 0)) as board,
             progress(name, self.steps, step) as bar,
-            _stop_requests() as stop_requested,
+            stop_requests() as stop_requested,
         ):
             stopped = step == 0 and self._review(0, board)
             saved = logged = time.monotonic()
@@ -135,7 +135,7 @@ def _seed_torch(device: torch.device, seed: int) -> None:
 
 
 @contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
+def stop_requests() -> Iterator[threading.Event]:
     """Turns Ctrl-C and SIGTERM into a flag, so that the update in progress ends cleanly."""
     requested = threading.Event()
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()

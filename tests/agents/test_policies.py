@@ -115,3 +115,10 @@ def test_the_gru_over_turns_equals_pytorchs():
     torch.testing.assert_close(
         reader(toy_context(policy, [REPLIES[:3], ["red"]])).summary[0], state, atol=1e-5, rtol=1e-4
     )
+
+
+def test_reading_contexts_and_replies_together_equals_reading_them_apart():
+    policy = toy_policy("hred")
+    context, replies = toy_context(policy), policy.vocabulary.encode(["teal", "blue", "red", "red", "pink"])
+    apart = policy.reader(context).summary, policy.reader.utterances(replies)
+    torch.testing.assert_close(policy.reader.with_replies(context, replies), apart, atol=1e-5, rtol=1e-4)
