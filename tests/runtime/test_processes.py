@@ -81,11 +81,12 @@ def test_sigkill_at_random_moments_leaves_the_uninterrupted_weights(ncm, tmp_pat
 
 def test_two_ranks_give_the_update_and_the_dialogues_of_one(tmp_path):
     def jobs(out):
+        train = f"train {tmp_path}/one/first {TRAIN}"
         return " then ".join(
             [
                 f"{PRETRAIN} --dropout 0 --steps 1 --out {out}/first",
-                f"train {tmp_path}/one/first --reward length --algorithm reinforce {TRAIN} --steps 1 --out {out}/token",
-                f"train {tmp_path}/one/first --reward discriminator --reward reuse {TRAIN} --steps 2 --out {out}/rival",
+                f"{train} --reward length --algorithm reinforce --steps 1 --out {out}/token",
+                f"{train} --reward discriminator --reward reuse --steps 2 --out {out}/rival",
                 f"simulate {tmp_path}/one/first --dialogues 600 --turns 2 --out {out}/dialogues.jsonl",
             ]
         )
@@ -109,7 +110,8 @@ def test_two_ranks_give_the_update_and_the_dialogues_of_one(tmp_path):
 
 def test_two_nodes_stay_in_step_through_adversarial_training(ncm, tmp_path):
     launcher = ranks_on("--nnodes", 2, "--nproc-per-node", 1)
-    command = f"train {ncm} --env dialogue --algorithm ppo --reward implicit-discriminator {TRAIN} --steps 4 --out {tmp_path}/m"
+    command = f"train {ncm} --env dialogue --algorithm ppo --reward implicit-discriminator {TRAIN}"
+    command += f" --steps 4 --out {tmp_path}/m"
     nodes = [start([*launcher, "--node-rank", node], command) for node in (0, 1)]
     first, second = digests([line for node in nodes for line in finish(node)])
     assert len(first) == 4 * 3 + 2
