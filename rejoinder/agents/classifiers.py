@@ -35,7 +35,7 @@ class Classifier(nn.Module):
         else:
             parts = list(reversed(self.reader.with_replies(context, replies)))
         if self.label_vectors is not None:
-            parts.append(self.label_vectors[context.label + 1])
+            parts.append(self.label_vectors.index_select(0, context.label + 1))
         return self.head(torch.cat(parts, 1)).log_softmax(1)
 
 

@@ -60,7 +60,7 @@ class RecurrentPolicy(Policy):
             label = context.label
             if self.training:
                 label = label.masked_fill(torch.rand(len(label), device=label.device) < LABEL_DROPOUT, ABSENT)
-            condition = torch.cat([condition, self.label_vectors[label + 1]], 1)
+            condition = torch.cat([condition, self.label_vectors.index_select(0, label + 1)], 1)
         bridged = self.bridge(condition).view(len(context), -1, self.shape.width)
         state.update(condition=bridged[:, 0], cells=bridged[:, 1:])
         if reading.memory is not None and reading.visible is not None:

@@ -27,6 +27,19 @@ class Split:
     speaker_ids: np.ndarray | None = None
     """[turns] indices into `Corpus.speaker_names`."""
 
+    def part(self, start: int, end: int) -> "Split":
+        """Dialogues `start` to `end`."""
+        first, last = self.dialogue_offsets[[start, end]]
+        return Split(
+            self.tokens[self.turn_offsets[first] : self.turn_offsets[last]],
+            self.turn_offsets[first : last + 1] - self.turn_offsets[first],
+            self.dialogue_offsets[start : end + 1] - first,
+            self.speakers[first:last],
+            {name: column[first:last] for name, column in self.labels.items()},
+            self.ids[start:end],
+            None if self.speaker_ids is None else self.speaker_ids[first:last],
+        )
+
 
 @dataclass(frozen=True)
 class Corpus:

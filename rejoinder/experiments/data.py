@@ -1,6 +1,7 @@
 """A corpus in one model's ids and labels, with its splits put to their uses."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,10 +15,12 @@ from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.errors import RejoinderError
 from rejoinder.runtime import ranks
 from rejoinder.runtime.seeds import random_for
+from rejoinder.runtime.terminal import log
 from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.pretrain import Size
 
 HELD_OUT = 3000
+LENT_PART = 10
 MOST_LABELS = 1000
 TINY_TOKENS = 400_000
 
@@ -42,9 +45,11 @@ class Data:
                 counts = ", ".join(
                     f"{len(s.dialogue_offsets) - 1} {key}" for key, s in self.corpus.splits.items()
                 )
-                raise RejoinderError(
-                    f"{self.corpus.name} has no {name} dialogues ({counts}): it is too small to split."
-                )
+                given = name == "test" and len(self.corpus.splits["validation"].speakers)
+                advice = "It is too small to split, or its splits are incomplete."
+                if given:
+                    advice = "Use --split validation, or with `run`, --set evaluate.split=validation."
+                raise RejoinderError(f"{self.corpus.name} has no {name} dialogues ({counts}). {advice}")
             self._splits[name] = examples
         return self._splits[name]
 
@@ -69,10 +74,25 @@ def at_most(examples: Examples, turns: np.ndarray, count: int) -> np.ndarray:
 def open_corpus(corpus: Corpus | str | Path, reading: CorpusSettings) -> Corpus:
     """Under torchrun, rank 0 reads the files and the others find its cache."""
     if isinstance(corpus, Corpus):
-        return corpus
+        return _with_validation(corpus)
     if ranks.count() > 1:
         ranks.first_only(lambda: load_corpus(corpus, reading).fingerprint)
-    return load_corpus(corpus, reading)
+    return _with_validation(load_corpus(corpus, reading))
+
+
+def _with_validation(corpus: Corpus) -> Corpus:
+    """Checkpoints are never chosen on test, so a corpus that gives no validation split lends some of train."""
+    train = corpus.splits["train"]
+    count = len(train.dialogue_offsets) - 1
+    if len(corpus.splits["validation"].speakers) or count < LENT_PART:
+        return corpus
+    kept = count - count // LENT_PART
+    log.info(
+        "The corpus has no validation split, so its last %d training dialogues serve as one.", count - kept
+    )
+    return replace(
+        corpus, splits={**corpus.splits, "train": train.part(0, kept), "validation": train.part(kept, count)}
+    )
 
 
 def natural_size(corpus: Corpus) -> Size:

@@ -66,10 +66,9 @@ class Shelf:
             for path in (home / folder for home in self.folders):
                 if (path / HELPER).exists():
                     return path
-            path = self.folders[0] / folder
+            path, (examples, turns, held_out, objective) = self.folders[0] / folder, lesson(network)
             with workspace(path, HELPER, job, reuse=True, wait=True) as needed:
                 if needed:
-                    examples, turns, held_out, objective = lesson(network)
                     feed = Feed(examples, turns, plan[1].batch_tokens, plan[0].context_turns, seed_for(name))
                     with torch.enable_grad(), torch.autocast(examples.device.type, enabled=False):
                         SupervisedTrainer(network, objective, feed, held_out, plan[1]).train(path, name)

@@ -13,17 +13,16 @@ import torch
 from rejoinder.agents.decoding import choose_labels, generate
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.corpus import Corpus
-from rejoinder.corpora.loading import CorpusNotFound
 from rejoinder.corpora.tokeniser import is_word, tokenise
 from rejoinder.envs.dialogue import DialogueEnv
 from rejoinder.envs.speakers import Speaker
 from rejoinder.errors import RejoinderError
 from rejoinder.experiments.environments import Partner, open_partner, script_of, speaker_for
 from rejoinder.experiments.model import Model, load_model
+from rejoinder.experiments.stored_rewards import IdleWorkshop
 from rejoinder.experiments.workshop import Workshop
 from rejoinder.metrics.diversity import distinct, reuse
 from rejoinder.metrics.endings import DULL_REPLIES, Stop
-from rejoinder.rewards.catalogue import is_built_in, parse_term
 from rejoinder.rewards.mixture import Mixture
 from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import choose_device
@@ -97,18 +96,10 @@ def _openers(workshop: Workshop, settings: SimulateSettings, count: int) -> list
 
 
 def _own_mixture(workshop: Workshop) -> Mixture:
-    """A stored model never gets to import a plug-in or open a file, so such terms are left out."""
-    trained = workshop.model.card.job.get("settings", {})
-    specs = [spec for spec in trained.get("reward", ()) if is_built_in(spec)]
-    if len(specs) < len(trained.get("reward", ())):
-        log.info(
-            "Your own rewards and lists are not loaded from a model; name them with --reward to score them."
-        )
-    try:
-        return workshop.mixture(map(parse_term, specs or PLAIN_TERMS), trained.get("standardise", False))
-    except CorpusNotFound:
-        log.info("The model's rewards need its corpus, so turns are scored on length and repetition only.")
-        return workshop.mixture(PLAIN_TERMS)
+    mixture, unscored = IdleWorkshop(workshop.model).stored_mixture()
+    if unscored:
+        log.info("Not scored, unless you name them with --reward: %s.", ", ".join(unscored))
+    return mixture if mixture.terms else workshop.mixture(PLAIN_TERMS)
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ import rejoinder
 from rejoinder.cli.main import COMMANDS
 from rejoinder.corpora.tokeniser import tokenise
 from rejoinder.experiments.recipe import built_in, load_recipe
+from rejoinder.experiments.workshop import Workshop
 from rejoinder.settings.pretrain import SIZES
 
 BRIEF = ["--width", 16, "--embedding", 16, "--steps", 3]
@@ -165,6 +166,21 @@ def test_a_corpus_too_small_to_split_is_refused(cli, tmp_path):
         tmp_path / "m",
     )
     assert "too small to split" in result.err
+
+
+def test_a_corpus_without_a_validation_split_lends_some_of_train_and_none_of_test(tmp_path):
+    records = [
+        {"split": "test" if i < 5 else "train", "turns": [f"ask {i}", f"answer {i}"]} for i in range(35)
+    ]
+    model = rejoinder.pretrain(
+        write_lines(tmp_path / "c.jsonl", records), tmp_path / "m", rejoinder.PretrainSettings(steps=1)
+    )
+    data = Workshop(model).data
+    replies = [
+        model.vocabulary.texts(data.split(name).utterances(data.split(name).replies))
+        for name in ("test", "train", "validation")
+    ]
+    assert replies == [[f"Answer {i}" for i in range(*span)] for span in ((0, 5), (5, 32), (32, 35))]
 
 
 def test_any_column_can_be_the_label_and_a_label_unseen_in_training_is_left_out(cli, tmp_path):

@@ -71,6 +71,14 @@ def test_a_moved_model_simulates_without_its_corpus_and_imports_no_plugin(cli, t
     assert "Say where it is with --corpus" in cli("evaluate", moved).err
 
 
+def test_simulating_a_model_moved_without_its_helpers_trains_none(cli, finished_run, tmp_path):
+    moved = shutil.copytree(finished_run / "tuned", tmp_path / "moved")
+    result = cli("simulate", moved, "--dialogues", 2, "--json")
+    assert set(json.loads(result.out)["rewards"]) == {"total", "coherence", "reuse", "length"}
+    assert "name them with --reward: discriminator" in result.err
+    assert not list(moved.glob("helpers/*"))
+
+
 def test_a_result_is_never_overwritten_unasked_and_other_files_never_at_all(tmp_path):
     corpus, out = write_corpus(tmp_path / "c.jsonl", "yes"), tmp_path / "m"
     first = rejoinder.pretrain(corpus, out, BRIEF).card.files
