@@ -81,7 +81,7 @@ def open_corpus(corpus: Corpus | str | Path, reading: CorpusSettings) -> Corpus:
 
 
 def _with_validation(corpus: Corpus) -> Corpus:
-    """Checkpoints are never chosen on test, so a corpus that gives no validation split lends some of train."""
+    """Checkpoints are never chosen on test, so a corpus with no validation split lends some of train."""
     train = corpus.splits["train"]
     count = len(train.dialogue_offsets) - 1
     if len(corpus.splits["validation"].speakers) or count < LENT_PART:
