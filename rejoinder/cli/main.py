@@ -89,7 +89,7 @@ def _overview(arguments: list[str]) -> None:
         raise unknown("command", " ".join(words[: 1 + bool(group)]), group or COMMANDS)
     print("Train dialogue agents with reinforcement learning.\n\nusage: rejoinder COMMAND [--help]\n")
     print("\n".join(f"  {name:<16}{COMMANDS[name][1]}" for name in group or COMMANDS))
-    print("\nNew here? `rejoinder run` trains a small agent in about a minute.")
+    print("\nNew here? `rejoinder run` trains a small agent in a minute or two.")
 
 
 class _Plain(logging.Formatter):

@@ -6,7 +6,7 @@ from rejoinder.settings.model import Architecture
 from rejoinder.settings.pretrain import PretrainSettings, Schedule
 
 _READERS: dict[str, dict[str, Any]] = {
-    "tiny": {"width": 64, "embedding": 64, "layers": 1, "batch_tokens": 1000, "max_steps": 500},
+    "tiny": {"width": 64, "embedding": 64, "layers": 1, "batch_tokens": 1000, "max_steps": 350},
     "small": {"width": 128, "embedding": 128, "layers": 2, "batch_tokens": 2400, "max_steps": 1200},
     "paper": {"width": 1024, "embedding": 256, "layers": 1, "batch_tokens": 2400, "learning_rate": 1e-3},
 }
