@@ -36,7 +36,7 @@ SIZES: dict[str, dict[str, Any]] = {
     | {"epochs": 3, "max_steps": 1500, "batch_tokens": 1000, "learning_rate": 8e-3},
     "small": {"width": 256, "layers": 2, "embedding": 256, "feedforward": 512, "dropout": 0.05}
     | {"epochs": 3, "max_steps": 1600, "batch_tokens": 3000, "learning_rate": 1e-2},
-    "medium": {"width": 320, "layers": 2, "embedding": 320, "feedforward": 768, "dropout": 0.1}
+    "medium": {"width": 320, "layers": 2, "embedding": 320, "feedforward": 768, "dropout": 0.07}
     | {"epochs": 5, "max_steps": 8000, "batch_tokens": 3000, "learning_rate": 1e-2},
     "paper": {"width": 1024, "layers": 2, "embedding": 256, "softmax": "full", "dropout": 0.3}
     | {"epochs": 20, "learning_rate": 1e-3},

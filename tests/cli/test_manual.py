@@ -45,7 +45,9 @@ def fill_in_sheets():
             csv.writer(handle).writerows([heading, *([*row[:-2], "1", "inform"] for row in rows)])
 
 
-@pytest.mark.parametrize("page", ["training", "rewards", "evaluation", "sweeps", "reports", "tensorboard"])
+@pytest.mark.parametrize(
+    "page", ["../README", "training", "rewards", "evaluation", "sweeps", "reports", "tensorboard"]
+)
 def test_every_command_on_the_page_runs(cli, folder, page):
     lines = [
         line for block in blocks(f"docs/{page}.md", "sh") for line in block.replace("\\\n", "").splitlines()
