@@ -11,7 +11,7 @@ demo: install
 	$(BIN)/rejoinder run
 
 test: install
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 --dist worksteal --durations 8
 
 lint: install
 	$(BIN)/ruff check .

@@ -19,7 +19,14 @@ settings.load_profile("quick")
 # The tensors here are tiny, and threads only get in each other's way.
 torch.set_num_threads(1)
 
-SMALL = {"width": 32, "embedding": 32, "label_embedding": 8, "steps": 80, "batch_tokens": 400, "max_tokens": 16}
+SMALL = {
+    "width": 32,
+    "embedding": 32,
+    "label_embedding": 8,
+    "steps": 80,
+    "batch_tokens": 400,
+    "max_tokens": 16,
+}
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -21,7 +21,13 @@ from rejoinder.settings.model import Architecture
 
 WORDS = ("red", "green", "blue", "grey", "pink", "teal", "gold", "?")
 LABELS = ("calm", "loud")
-HISTORIES = [["red green"], ["blue", "grey grey pink ?", "teal"], [], ["gold mauve red", "green ?"], ["pink"] * 7]
+HISTORIES = [
+    ["red green"],
+    ["blue", "grey grey pink ?", "teal"],
+    [],
+    ["gold mauve red", "green ?"],
+    ["pink"] * 7,
+]
 POLICIES = ("hred", "seq2seq", "ncm")
 
 
