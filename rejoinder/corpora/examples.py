@@ -7,6 +7,7 @@ turns together, so that the turns they share are encoded once.
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.corpus import Corpus
+from rejoinder.corpora.splitting import bare_dialogues, bare_spellings
 from rejoinder.corpora.tokeniser import is_word
 from rejoinder.corpora.utterances import END, PAD, TURN_LIMIT, Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
@@ -102,21 +104,15 @@ class Examples:
         return counts[: len(self.vocabulary)]
 
     @cached_property
-    def _word_tokens(self) -> np.ndarray:
-        return np.array([is_word(word) for word in self.corpus.words], dtype=bool)[self.split.tokens]
-
-    @cached_property
     def word_counts(self) -> np.ndarray:
         """[turns]: words in each turn, without punctuation."""
-        return np.diff(np.concatenate([[0], np.cumsum(self._word_tokens)])[self.split.turn_offsets])
+        words = np.array([is_word(word) for word in self.corpus.words], dtype=bool)[self.split.tokens]
+        return np.diff(np.concatenate([[0], np.cumsum(words)])[self.split.turn_offsets])
 
     @cached_property
     def keys(self) -> list[bytes]:
-        """For each turn, a value that is equal for equal words, ignoring punctuation."""
-        words = np.asarray(self.split.tokens)[self._word_tokens]
-        data = words.tobytes()
-        ends = (np.cumsum(self.word_counts) * words.itemsize).tolist()
-        return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        """For each turn, a value that is equal for equal text, ignoring case, spacing and punctuation."""
+        return list(chain.from_iterable(bare_dialogues(self.split, bare_spellings(self.corpus.words))))
 
     def unseen_replies(self, train: "Examples") -> np.ndarray:
         """The replies that do not follow the same turn anywhere in `train`."""

@@ -1,15 +1,14 @@
 """What is in a corpus, and what happened to it on the way in."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
 
-from rejoinder.corpora.corpus import Corpus, Split
-from rejoinder.corpora.splitting import bare_spellings
+from rejoinder.corpora.corpus import Corpus
+from rejoinder.corpora.splitting import bare_dialogues, bare_spellings
 from rejoinder.corpora.tokeniser import is_word
 from rejoinder.corpora.writing import dialogue_records
 
@@ -24,7 +23,7 @@ def describe(corpus: Corpus, label: str | None = None) -> dict[str, Any]:
     label_sets = {key: _label_counts(corpus, key) for key in corpus.label_names}
     label = label or ("act" if "act" in label_sets else None)
     letters = bare_spellings(corpus.words)
-    spoken = {name: list(_dialogues(split, letters)) for name, split in corpus.splits.items()}
+    spoken = {name: list(bare_dialogues(split, letters)) for name, split in corpus.splits.items()}
     samples = islice(dialogue_records(corpus, "train"), _SAMPLE_DIALOGUES)
     return {
         "name": corpus.name,
@@ -76,13 +75,6 @@ def _unknown_rate(corpus: Corpus) -> float | None:
     seen[corpus.splits["train"].tokens] = True
     held_out = np.concatenate([corpus.splits[name].tokens for name in ("validation", "test")])
     return float(1 - seen[held_out].mean()) if len(held_out) else None
-
-
-def _dialogues(split: Split, letters: list[bytes]) -> Iterator[tuple[bytes, ...]]:
-    """Each turn's letters, without case, spacing or punctuation."""
-    for first, last in pairwise(split.dialogue_offsets.tolist()):
-        bounds = pairwise(split.turn_offsets[first : last + 1].tolist())
-        yield tuple(b"".join(map(letters.__getitem__, split.tokens[a:b].tolist())) for a, b in bounds)
 
 
 def _overlap(train: list[tuple[bytes, ...]], test: list[tuple[bytes, ...]]) -> dict[str, int]:

@@ -8,7 +8,7 @@ out of the held-out side instead.
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from rejoinder.corpora.corpus import Split
 from rejoinder.corpora.dialogue import SPLITS
 from rejoinder.corpora.report import Report
 from rejoinder.settings.corpus import CorpusSettings
@@ -55,6 +56,13 @@ class Layout:
 def bare_spellings(words: Sequence[str]) -> list[bytes]:
     """Each token without punctuation. Texts whose tokens join to the same bytes are duplicates."""
     return [_PUNCTUATION.sub("", word).encode() for word in words]
+
+
+def bare_dialogues(split: Split, letters: list[bytes]) -> Iterator[tuple[bytes, ...]]:
+    """Each turn's letters, without case, spacing or punctuation."""
+    for first, last in pairwise(split.dialogue_offsets.tolist()):
+        bounds = pairwise(split.turn_offsets[first : last + 1].tolist())
+        yield tuple(b"".join(map(letters.__getitem__, split.tokens[a:b].tolist())) for a, b in bounds)
 
 
 class Part(NamedTuple):
