@@ -57,7 +57,7 @@ def files(path):
 
 def test_sigkill_at_random_moments_leaves_the_uninterrupted_weights(ncm, tmp_path):
     command = (
-        f"train {ncm} --reward discriminator --reward reuse {TRAIN} --steps {4 * KILLS + 6} --out {tmp_path}"
+        f"train {ncm} --reward discriminator --reward reuse {TRAIN} --steps {4 * KILLS + 24} --out {tmp_path}"
     )
     finish(start([sys.executable], f"{command}/whole"))
     chance, mid_save = random.Random(0), 0
@@ -119,7 +119,7 @@ def test_two_nodes_stay_in_step_through_adversarial_training(ncm, tmp_path):
 
 
 def test_torchrun_resumes_after_a_worker_dies(tmp_path):
-    command = f"{PRETRAIN} --steps 40 --out {tmp_path}"
+    command = f"{PRETRAIN} --steps 80 --out {tmp_path}"
     finish(start(ranks_on("--nproc-per-node", 2), f"{command}/whole"))
     process = start(ranks_on("--nproc-per-node", 2, "--max-restarts", 1), f"{command}/restarted")
     for _ in range(10):
