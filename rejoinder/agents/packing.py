@@ -34,10 +34,6 @@ class Packing:
         """[tokens]: the packed positions of row 0's tokens in order, then row 1's, and so on."""
         return self.row.argsort(stable=True)
 
-    def last(self, packed: Tensor) -> Tensor:
-        """[tokens, width] -> [rows, width]"""
-        return packed.index_select(0, self.by_row()[self.lengths.cumsum(0) - 1])
-
     def maximum(self, packed: Tensor) -> Tensor:
         """[tokens, width] -> [rows, width]"""
         return F.embedding_bag(self.by_row(), packed, self.lengths.cumsum(0) - self.lengths, mode="max")

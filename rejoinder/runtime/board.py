@@ -13,8 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 from rejoinder.runtime import ranks
 from rejoinder.runtime.files import remove
 from rejoinder.runtime.terminal import plain
-
-EVENTS = "events.out.tfevents.*"
+from rejoinder.runtime.workspace import EVENTS
 
 LAYOUT = {
     "Is it learning?": {

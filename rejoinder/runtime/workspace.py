@@ -16,6 +16,7 @@ from rejoinder.runtime import ranks
 from rejoinder.runtime.files import read_json, remove, write_json
 
 CHECKPOINT = "checkpoint.safetensors"
+EVENTS = "events.out.tfevents.*"
 JOB = "job.json"
 LOCK = ".lock"
 
@@ -79,7 +80,7 @@ def workspace(
                 f"{directory} holds an interrupted run with other settings ({_changes(running, job)}). "
                 "Repeat the original command to continue it, or pass --overwrite to start again."
             )
-        for path in [directory / CHECKPOINT, *directory.glob("events.out.tfevents.*")]:
+        for path in [directory / CHECKPOINT, *directory.glob(EVENTS)]:
             remove(path)
         write_json(directory / JOB, job)
         return True
