@@ -39,7 +39,7 @@ class SRUStack(Stack):
 
     def run(self, inputs: Tensor, packing: Packing, state: Tensor) -> Tensor:
         for layer, first in zip(self.layers, state.index_select(0, packing.order).unbind(1), strict=True):
-            inputs = layer(inputs, first, packing.sizes)
+            inputs = layer(inputs, first, packing)
         return inputs
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,13 +4,12 @@ Finished rows are dropped as they finish. Sampling reads its randomness from a t
 and position, so a row's reply does not depend on the rows beside it.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from rejoinder.agents.policy import Policy, State
+from rejoinder.agents.replay import recorded
 from rejoinder.agents.softmax import NEVER
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import END, PAD, START, Utterances
@@ -18,6 +17,10 @@ from rejoinder.settings.decoding import Decoding
 
 ROWS = 2048
 """Decoding holds at most this many rows at once, counting each beam."""
+STRIDE = 8
+"""A GPU writes this many tokens before the host looks at which rows have finished."""
+IDLE_ROWS = 512
+"""It steps this many rows as fast as one, so it drops finished rows only from larger batches."""
 
 
 def uniform(random: np.random.Generator, rows: int, tokens: int, device: torch.device) -> Tensor:
@@ -33,35 +36,54 @@ def extend(
     decoding: Decoding,
     noise: Tensor | None = None,
     forced: Utterances | None = None,
-    on_tokens: Callable[[Tensor], object] | None = None,
 ) -> Utterances:
     """Finishes `prefixes`, up to their width. `state` has read all but the last token of each.
 
-    Rows copy their tokens from `forced` for as long as it lasts. `on_tokens` gets each step's
-    tokens [rows], with PAD for the rows that have finished.
+    Rows copy their tokens from `forced` for as long as it lasts.
     """
-    tokens, lengths = prefixes.tokens.clone(), prefixes.lengths.clone()
+    tokens, lengths, width = prefixes.tokens.clone(), prefixes.lengths.clone(), prefixes.width
     rows, position = torch.arange(len(prefixes), device=tokens.device), prefixes.lengths
     token = torch.where(position > 0, tokens[rows, position - 1], START)
-    while True:
-        going = (token != END) & (position < prefixes.width)
-        if not going.all():
-            lengths[rows] = position
-            kept = going.nonzero()[:, 0]
-            if not len(kept):
-                return Utterances(tokens, lengths)
-            rows, position, token, state = rows[kept], position[kept], token[kept], state.rows(kept)
+
+    def choose(state: State, token: Tensor, position: Tensor) -> tuple[Tensor, State]:
         features, state = policy.step(state, token)
         if noise is None:
-            token = policy.output.best(features, position == 0, features.new_zeros(len(rows), 1))[2][:, 0]
+            token = policy.output.best(features, position == 0, torch.zeros_like(rows)[:, None])[2][:, 0]
         else:
             token = policy.output.sample(features, position == 0, decoding, noise[rows, position])
         if forced is not None:
             token = torch.where(position < forced.lengths[rows], forced.tokens[rows, position], token)
-        tokens[rows, position] = token
-        position = position + 1
-        if on_tokens is not None:
-            on_tokens(torch.full_like(lengths, PAD).index_copy_(0, rows, token))
+        return token, state
+
+    def going() -> Tensor:
+        return (token != END) & (position < width)
+
+    def in_place() -> None:
+        live, at = going(), position.clamp(max=width - 1)
+        chosen, after = choose(state, token, at)
+        tokens[rows, at] = chosen.where(live, tokens[rows, at])
+        token.copy_(chosen.where(live, END))
+        position.add_(live)
+        for name in (name for name in after if after[name] is not state[name]):
+            state[name].copy_(after[name])
+
+    replayed = policy.replayable and not tokens.is_cpu and decoding.top_p == 1
+    while True:
+        if replayed or not going().all():
+            lengths[rows] = position
+            kept = going().nonzero()[:, 0]
+            if not len(kept):
+                return Utterances(tokens, lengths)
+            rows, position, token, state = rows[kept], position[kept], token[kept], state.rows(kept)
+        if replayed:
+            step = recorded(in_place, tokens.device)
+            while going().sum() > (len(rows) // 4 if len(rows) > IDLE_ROWS else 0):
+                for _ in range(STRIDE):
+                    step()
+        else:
+            token, state = choose(state, token, position)
+            tokens[rows, position] = token
+            position = position + 1
 
 
 @torch.no_grad()
@@ -80,7 +102,7 @@ def beam_search(
     for position in range(width):
         features, state = policy.step(state, token.flatten())
         first = torch.full((len(features),), position == 0, device=device)
-        scores, parent, token = policy.output.best(features, first, scores.to(features.dtype))
+        scores, parent, token = policy.output.best(features, first, scores)
         paths = paths.take_along_dim(parent[:, :, None], 1)
         paths[:, :, position] = token
         finished = (token == END) | (position == width - 1)

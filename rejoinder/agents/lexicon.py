@@ -5,7 +5,7 @@ Auli 2019), and their words share one entry in the first softmax (Grave et al. 2
 touch most of the vocabulary. With a single cluster this is a plain embedding and a full softmax.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
@@ -14,11 +14,15 @@ from torch import Tensor, nn
 
 from rejoinder.agents.layers import linear
 from rejoinder.corpora.utterances import UNKNOWN
+from rejoinder.runtime.devices import once
 
 CUTOFFS = (512, 2048, 6144)
 
 
 class Lexicon(nn.Module):
+    clusters: Tensor
+    """[size]: each word's cluster."""
+
     def __init__(self, size: int, width: int, cutoffs: Sequence[int] = ()) -> None:
         super().__init__()
         self.size, self.width = size, width
@@ -32,27 +36,52 @@ class Lexicon(nn.Module):
         self.projections = nn.ParameterList(
             torch.randn(narrow, width) * narrow**-0.5 for narrow in widths[1:]
         )
+        clusters = torch.bucketize(torch.arange(size), torch.tensor(self.edges[1:]), right=True)
+        self.register_buffer("clusters", clusters, persistent=False)
 
     def known(self, tokens: Tensor) -> Tensor:
         """Guest ids become the unknown word."""
         return tokens.masked_fill(tokens >= self.size, UNKNOWN)
 
-    def rows_in(self, cluster: int, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Which of `tokens` [n] lie in `cluster`, and their places in it."""
+    def by_cluster(
+        self, clusters: Tensor, common: Tensor, rare: Callable[..., Tensor], *inputs: Tensor
+    ) -> Tensor:
+        """`common` [n, ...], with the rows of each later cluster replaced by `rare(cluster, *their inputs)`."""
+        if not clusters.is_cpu:
+            # A GPU would rather work out every row than wait while the host learns which are needed.
+            for cluster in range(1, len(self.spans)):
+                chosen = (clusters == cluster).view(-1, *[1] * (common.ndim - 1))
+                common = torch.where(chosen, rare(cluster, *inputs), common)
+            return common
+        sizes = clusters.bincount().tolist()
+        if len(sizes) < 2:
+            return common
+        rows = clusters.argsort(stable=True)[sizes[0] :]
+        parts = zip(
+            *(values.index_select(0, rows).split_with_sizes(sizes[1:]) for values in inputs), strict=True
+        )
+        found = [rare(cluster, *part) for cluster, part in enumerate(parts, 1) if sizes[cluster]]
+        return common.index_copy_(0, rows, torch.cat(found).to(common.dtype))
+
+    def within(self, cluster: int, tokens: Tensor) -> Tensor:
+        """The places of `tokens` in `cluster`; any valid place for a token that lies outside it."""
         start, end = self.spans[cluster]
-        rows = ((tokens >= start) & (tokens < end)).nonzero()[:, 0]
-        return rows, tokens[rows] - start
+        return tokens.clamp(start, end - 1) - start
 
     def forward(self, tokens: Tensor) -> Tensor:
         """[n] -> [n, width]"""
-        tokens = self.known(tokens)
-        vectors = self.tables[0].index_select(0, tokens.clamp(max=self.edges[1] - 1))
-        for cluster, projection in enumerate(self.projections, 1):
-            rows, places = self.rows_in(cluster, tokens)
-            if len(rows):
-                rare = linear(self.tables[cluster].index_select(0, places), projection.T)
-                vectors.index_copy_(0, rows, rare.to(vectors.dtype))
-        return vectors * self.width**0.5
+        tokens, scale = self.known(tokens), self.width**0.5
+        table, *projections = once(
+            self, "scaled", lambda: [self.tables[0] * scale, *(each.T * scale for each in self.projections)]
+        )
+
+        def rare(cluster: int, words: Tensor) -> Tensor:
+            return linear(
+                self.tables[cluster].index_select(0, self.within(cluster, words)), projections[cluster - 1]
+            )
+
+        common = table.index_select(0, tokens.clamp(max=self.edges[1] - 1))
+        return self.by_cluster(self.clusters[tokens], common, rare, tokens)
 
     def scores(self, cluster: int, features: Tensor, bias: Tensor) -> Tensor:
         """[n, width] -> [n, words in the cluster]"""

@@ -9,11 +9,13 @@ class Packing:
     def __init__(self, lengths: Tensor) -> None:
         """`lengths` [rows] are all at least 1."""
         self.lengths = lengths
-        ranked, self.order = lengths.sort(descending=True, stable=True)
-        alive = torch.arange(int(ranked[0]), device=lengths.device)[:, None] < ranked
+        self.ranked, self.order = lengths.sort(descending=True, stable=True)
+        alive = torch.arange(int(self.ranked[0]), device=lengths.device)[:, None] < self.ranked
         self.time, rank = alive.nonzero(as_tuple=True)
-        self.row = self.order[rank]
-        self.sizes: list[int] = alive.sum(1).tolist()
+        self.row, sizes = self.order[rank], alive.sum(1)
+        self.starts = sizes.cumsum(0) - sizes
+        """Where each time step's tokens begin."""
+        self.sizes: list[int] = sizes.tolist()
         """How many rows reach each time step."""
 
     def pack(self, padded: Tensor) -> Tensor:

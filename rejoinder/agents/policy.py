@@ -21,10 +21,15 @@ class State(dict[str, Tensor]):
     def rows(self, rows: Tensor) -> "State":
         return State({name: tensor.index_select(0, rows) for name, tensor in self.items()})
 
+    def first(self, rows: int) -> "State":
+        return State({name: tensor[:rows] for name, tensor in self.items()})
+
 
 class Policy(nn.Module, ABC):
     output: Softmax
     """Turns the features that `step` and `follow` return into tokens."""
+    replayable = False
+    """Whether `step` keeps the state's shapes and never waits for the GPU, so that a CUDA graph can repeat it."""
 
     def __init__(self, vocabulary: Vocabulary, labels: Sequence[str] = (), max_tokens: int = 40) -> None:
         super().__init__()
@@ -48,7 +53,7 @@ class Policy(nn.Module, ABC):
         """`step` over packed `tokens` [n] -> [n, width]. Override it with something faster."""
         state, features = state.rows(packing.order), []
         for token in tokens.split(packing.sizes):
-            feature, state = self.step(state.rows(torch.arange(len(token), device=token.device)), token)
+            feature, state = self.step(state.first(len(token)), token)
             features.append(feature)
         return torch.cat(features)
 

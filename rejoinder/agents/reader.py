@@ -78,17 +78,23 @@ class Reader(nn.Module):
         return self._over_turns(self.dropout(vectors), before), vectors.index_select(0, both.history[:, -1])
 
     def _over_turns(self, vectors: Tensor, context: Context) -> Tensor:
-        """A GRU over each row's turns. Its input product is taken once a turn, not once a row and slot."""
-        gru = self.turns
-        inputs = linear(vectors, gru.weight_ih, gru.bias_ih).to(vectors.dtype)
-        speakers = linear(self.speakers, gru.weight_ih).to(vectors.dtype)
-        state = vectors.new_zeros(len(context), vectors.shape[1])
-        for turn, speaker in zip(context.history.T, context.speakers.T, strict=True):
-            given = inputs.index_select(0, turn % len(vectors)) + speakers.index_select(0, speaker)
-            (r, z, n) = given.chunk(3, 1)
-            (hr, hz, hn) = linear(state, gru.weight_hh, gru.bias_hh).to(state.dtype).chunk(3, 1)
-            candidate = torch.addcmul(n, (r + hr).sigmoid(), hn).mul(2).sigmoid() * 2 - 1
+        """A GRU over each row's turns. Its input product is taken once a turn, not once a row and slot,
+        and adjacent rows with one history, such as the samples for one prompt, share all of it."""
+        gru, slots = self.turns, context.history * 2 + context.speakers
+        fresh = F.pad((slots[1:] != slots[:-1]).any(1), (1, 0), value=True)
+        slots = slots[fresh].T.contiguous()
+        speakers = F.linear(self.speakers, gru.weight_ih, gru.bias_ih).to(vectors.dtype)
+        given = linear(vectors, gru.weight_ih).index_select(0, (slots // 2 % len(vectors)).flatten())
+        given = (given + speakers.index_select(0, (slots % 2).flatten())).unflatten(0, slots.shape)
+        state = vectors.new_zeros(slots.shape[1], vectors.shape[1])
+        for inputs, absent in zip(given, (slots < 0)[:, :, None], strict=True):
             state = torch.where(
-                turn[:, None] == ABSENT, state, torch.lerp(candidate, state, (z + hz).sigmoid())
+                absent, state, gru_gates(inputs, linear(state, gru.weight_hh, gru.bias_hh), state)
             )
-        return state
+        return state.index_select(0, fresh.cumsum(0) - 1)
+
+
+def gru_gates(inputs: Tensor, hidden: Tensor, state: Tensor) -> Tensor:
+    (r, z, n), (hr, hz, hn) = inputs.chunk(3, 1), hidden.to(state.dtype).chunk(3, 1)
+    candidate = torch.addcmul(n, (r + hr).sigmoid(), hn).mul(2).sigmoid() * 2 - 1
+    return torch.lerp(candidate, state, (z + hz).sigmoid())

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rejoinder.agents.cells import stack
-from rejoinder.agents.layers import Dropout, Linear
+from rejoinder.agents.layers import Dropout, Linear, Norm, Product
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.policy import Policy, State
 from rejoinder.agents.reader import Reader
@@ -28,6 +28,7 @@ class RecurrentPolicy(Policy):
     def __init__(self, shape: Architecture, vocabulary: Vocabulary, labels: Sequence[str] = ()) -> None:
         super().__init__(vocabulary, labels if shape.policy == "ncm" else (), shape.max_tokens)
         self.shape, width = shape, shape.width
+        self.replayable = shape.cell != "sru-package"
         self.reader = Reader(shape, len(vocabulary))
         self.decoder = stack(shape.cell, width, shape.layers, shape.dropout)
         self.dropout = Dropout(shape.dropout)
@@ -43,13 +44,13 @@ class RecurrentPolicy(Policy):
             self.query, self.attended = Linear(width, width, bias=False), Linear(width, width, bias=False)
         if shape.feedforward:
             self.feedforward = nn.Sequential(
-                nn.LayerNorm(width),
-                Linear(width, shape.feedforward),
-                nn.ReLU(),
-                Linear(shape.feedforward, width),
+                Norm(width),
+                Product(width, shape.feedforward),
+                nn.ReLU(inplace=True),
+                Product(shape.feedforward, width),
             )
-        self.norm = nn.LayerNorm(width)
-        self.readout = Linear(width, shape.embedding)
+        self.norm = Norm(width, shape.dropout)
+        self.readout = Product(width, shape.embedding)
         self.output = Softmax(self.reader.lexicon)
 
     def start(self, context: Context) -> State:
@@ -83,8 +84,8 @@ class RecurrentPolicy(Policy):
 
     def _features(self, hidden: Tensor) -> Tensor:
         if self.shape.feedforward:
-            hidden = hidden + self.dropout(self.feedforward(hidden))
-        return self.readout(self.dropout(self.norm(hidden)))
+            hidden = self.dropout(self.feedforward(hidden), onto=hidden)
+        return self.readout(self.norm(hidden))
 
     def label_log_probs(self, state: State) -> Tensor:
         return state["next_label"].log_softmax(1)

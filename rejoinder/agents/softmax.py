@@ -7,15 +7,15 @@ Under a `Decoding` the distribution is the policy's: the special tokens are bann
 reply's first token. Without one it is the plain likelihood, which perplexity uses.
 """
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rejoinder.agents.choices import draw, likeliest, pick
 from rejoinder.agents.layers import linear
 from rejoinder.agents.lexicon import Lexicon
 from rejoinder.corpora.utterances import END
+from rejoinder.runtime.devices import once
 from rejoinder.settings.decoding import SAMPLE, Decoding
 
 NEVER = float("-inf")
@@ -45,125 +45,146 @@ class Softmax(nn.Module):
         for tail in self.tails:
             self.tail_bias[tail - 1] = parts[tail].sum().log() - centre
 
-    def _head_logits(self, features: Tensor, first: Tensor | None) -> Tensor:
-        """[n, common words + tails], under the bans unless `first` [n] is None."""
-        weight = (
-            torch.cat([self.lexicon.tables[0], self.tail_weight]) if self.tails else self.lexicon.tables[0]
-        )
-        logits = linear(features, weight, torch.cat([self.biases[0], self.tail_bias]))
+    def _head(self, features: Tensor, first: Tensor | None) -> Tensor:
+        """[n, common words + tails] logits, under the bans unless `first` [n] is None."""
+        parts = (self.lexicon.tables[0], self.tail_weight), (self.biases[0], self.tail_bias)
+        weight, bias = once(self, "head", lambda: [torch.cat(two) if self.tails else two[0] for two in parts])
+        logits = linear(features, weight, bias)
         if first is not None:
             # Autograd need not know: a token of probability zero gets no gradient anyway.
-            logits.detach()[:, : END + 1].masked_fill_(F.pad(first[:, None], (END, 0), value=True), NEVER)
+            unseen = logits.detach()
+            unseen[:, :END] = NEVER
+            unseen[:, END].masked_fill_(first, NEVER)
         return logits
 
-    def _head(self, features: Tensor, first: Tensor | None) -> Tensor:
-        return self._head_logits(features, first).log_softmax(1, dtype=features.dtype)
-
-    def _tail_logits(self, tail: int, features: Tensor) -> Tensor:
-        """[n, words in the cluster]"""
+    def _tail(self, tail: int, features: Tensor) -> Tensor:
+        """[n, words in the cluster] logits"""
         return self.lexicon.scores(tail, features, self.biases[tail])
 
-    def _tail(self, tail: int, features: Tensor) -> Tensor:
-        return self._tail_logits(tail, features).log_softmax(1, dtype=features.dtype)
+    def _limit(self, decoding: Decoding) -> int:
+        """How many ids are on the shortlist."""
+        return (
+            min(END + 1 + decoding.shortlist, self.lexicon.size) if decoding.shortlist else self.lexicon.size
+        )
+
+    def _levels(
+        self, features: Tensor, first: Tensor | None, decoding: Decoding
+    ) -> tuple[Tensor, dict[int, Tensor]]:
+        """Logits of the head and of each cluster on the shortlist, whose softmaxes at the temperature
+        multiply to the tempered distribution. A cluster's entry in the head moves by how its mass changes."""
+        limit, heat, edges = self._limit(decoding), decoding.temperature, self.lexicon.edges
+        head, tails, shifts = self._head(features, first), {}, []
+        pivot = torch.zeros(len(features), dtype=torch.long, device=features.device)
+        for tail in (tail for tail in self.tails if edges[tail] < limit):
+            whole = self._tail(tail, features)
+            tails[tail] = whole[:, : limit - edges[tail]] if limit < edges[tail + 1] else whole
+            shifts.append(pick(whole, pivot) - heat * pick(tails[tail], pivot, heat))
+        head = head[:, : min(limit, self.head_words) + len(tails)]
+        return head + F.pad(torch.stack(shifts, 1), (self.head_words, 0)) if tails else head, tails
 
     def dense(
         self, features: Tensor, first: Tensor | None = None, decoding: Decoding | None = None
     ) -> Tensor:
         """[n, width] -> [n, tokens] log-probabilities; under a shortlist, of the tokens on it."""
-        return self._dense_logits(features, first, decoding or SAMPLE).log_softmax(1)
-
-    def _dense_logits(self, features: Tensor, first: Tensor | None, decoding: Decoding) -> Tensor:
-        limit = END + 1 + decoding.shortlist if decoding.shortlist else self.lexicon.size
-        head, *gates = self._head(features, first).split([self.head_words] + [1] * len(self.tails), 1)
+        decoding, exact = decoding or SAMPLE, self.tail_bias.dtype
+        limit, logits = self._limit(decoding), self._head(features, first)
+        head, *gates = logits.log_softmax(1, dtype=exact).split([self.head_words] + [1] * len(self.tails), 1)
         opened = [tail for tail in self.tails if self.lexicon.edges[tail] < limit]
-        scores = torch.cat([head, *(gates[tail - 1] + self._tail(tail, features) for tail in opened)], 1)
-        scores = (scores[:, :limit] if limit < scores.shape[1] else scores) / decoding.temperature
-        if decoding.top_k or decoding.top_p < 1:
-            scores = scores.log_softmax(1)
-            scores = scores.masked_fill(scores < _least_kept(scores.detach(), decoding), NEVER)
+        rare = [gates[tail - 1] + self._tail(tail, features).log_softmax(1, dtype=exact) for tail in opened]
+        scores = torch.cat([head, *rare], 1)[:, :limit]
+        if decoding.reshapes:
+            scores = (scores / decoding.temperature).log_softmax(1)
+        if decoding.truncates:
+            scores = scores.masked_fill(scores < _least_kept(scores.detach(), decoding), NEVER).log_softmax(1)
         return scores
 
     def log_prob(
         self, features: Tensor, tokens: Tensor, first: Tensor | None = None, decoding: Decoding | None = None
     ) -> Tensor:
         """[n, width] and [n] -> [n]"""
-        tokens = self.lexicon.known(tokens)
-        if decoding is not None and decoding.reshapes:
-            logits = self._dense_logits(features, first, decoding)
-            listed = tokens < logits.shape[1]
-            return _Pick.apply(logits, tokens * listed).masked_fill(~listed, NEVER)
-        entries, within = tokens.clone(), features.new_zeros(len(tokens))
-        for tail in self.tails:
-            rows, places = self.lexicon.rows_in(tail, tokens)
-            if len(rows):
-                entries[rows] = self.head_words + tail - 1
-                logits = self._tail_logits(tail, features.index_select(0, rows))
-                within = within.index_copy(0, rows, _Pick.apply(logits, places))
-        return _Pick.apply(self._head_logits(features, first), entries) + within
+        decoding, tokens = decoding or SAMPLE, self.lexicon.known(tokens)
+        if decoding.reshapes:
+            listed = tokens < self._limit(decoding)
+            return self._reshaped(features, tokens * listed, first, decoding).masked_fill(~listed, NEVER)
+        clusters = self.lexicon.clusters[tokens]
+        head = pick(self._head(features, first), self._entries(tokens, clusters))
+
+        def rare(tail: int, features: Tensor, tokens: Tensor) -> Tensor:
+            return pick(self._tail(tail, features), self.lexicon.within(tail, tokens))
+
+        return head + self.lexicon.by_cluster(clusters, torch.zeros_like(head), rare, features, tokens)
+
+    def _entries(self, tokens: Tensor, clusters: Tensor) -> Tensor:
+        """Each token's column in the head."""
+        return torch.where(clusters > 0, clusters + (self.head_words - 1), tokens)
+
+    def _reshaped(self, features: Tensor, tokens: Tensor, first: Tensor | None, decoding: Decoding) -> Tensor:
+        if decoding.truncates:
+            return self.dense(features, first, decoding).gather(1, tokens[:, None])[:, 0]
+        (head, tails), clusters = self._levels(features, first, decoding), self.lexicon.clusters[tokens]
+        scores = pick(head, self._entries(tokens, clusters), decoding.temperature)
+        for tail, logits in tails.items():
+            places = self.lexicon.within(tail, tokens) * (clusters == tail)
+            scores = scores + pick(logits, places, decoding.temperature) * (clusters == tail)
+        return scores
 
     def sample(self, features: Tensor, first: Tensor, decoding: Decoding, noise: Tensor) -> Tensor:
         """[n] tokens, determined by `noise` [n, 2], which is uniform in [0, 1)."""
-        if decoding.reshapes:
-            return _invert(self._dense_logits(features, first, decoding), noise[:, 0])
-        entries = _invert(self._head_logits(features, first), noise[:, 0])
-        tokens = entries.clone()
-        for tail in self.tails:
-            rows = (entries == self.head_words + tail - 1).nonzero()[:, 0]
-            if len(rows):
-                places = _invert(self._tail_logits(tail, features[rows]), noise[rows, 1])
-                tokens[rows] = self.lexicon.edges[tail] + places
-        return tokens
+        if decoding.truncates:
+            return draw(self.dense(features, first, decoding), noise[:, 0])
+        head, tails = (
+            self._levels(features, first, decoding)
+            if decoding.reshapes
+            else (self._head(features, first), {})
+        )
+
+        def rare(tail: int, rows: Tensor) -> Tensor:
+            if decoding.reshapes and tail not in tails:
+                return rows  # off the shortlist, so never used
+            logits = tails[tail][rows] if tails else self._tail(tail, features[rows])
+            return draw(logits, noise[rows, 1], decoding.temperature) + self.lexicon.edges[tail]
+
+        entries = draw(head, noise[:, 0], decoding.temperature)
+        clusters = (entries - (self.head_words - 1)).clamp_(min=0)
+        return self.lexicon.by_cluster(clusters, entries, rare, torch.arange(len(noise), device=noise.device))
 
     def best(self, features: Tensor, first: Tensor, so_far: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """One step of beam search, from `features` [contexts * beams, width] and scores [contexts, beams].
 
         Returns the best continuations' scores, beams and tokens, each [contexts, beams].
         """
-        contexts, beams = so_far.shape
-        head = self._head(features, first) + so_far.view(-1, 1)
-        words = _top(
-            F.pad(head[:, : self.head_words], (0, max(0, beams - self.head_words)), value=NEVER), beams
-        )
-        scores, tokens = words
-        for tail in self.tails:
-            bar = _top(scores.view(contexts, -1), beams)[0][:, -1].repeat_interleave(beams)
-            gate = head[:, self.head_words + tail - 1]
-            rows = (gate > bar).nonzero()[:, 0]
-            if len(rows):
-                more, places = _top(self._tail(tail, features[rows]), beams)
-                scores[rows], kept = _top(torch.cat([scores[rows], more + gate[rows, None]], 1), beams)
-                tokens[rows] = torch.cat([tokens[rows], places + self.lexicon.edges[tail]], 1).gather(1, kept)
+        (contexts, beams), so_far = so_far.shape, so_far.reshape(-1, 1)
+        if not features.is_cpu:
+            scores, tokens = likeliest(self.dense(features, first), beams)
+            scores += so_far
+        else:
+            # Enough entries that `beams` of them are words; a cluster that is not among them cannot win.
+            scores, tokens = likeliest(self._head(features, first), beams + len(self.tails))
+            scores += so_far
+            if self.tails:
+                scores, tokens = self._opened(features, scores, tokens, contexts)
         scores, kept = _top(scores.view(contexts, -1), beams)
-        return scores, kept // beams, tokens.view(contexts, -1).gather(1, kept)
+        return scores, kept // (tokens.shape[1]), tokens.view(contexts, -1).gather(1, kept)
 
-
-class _Pick(torch.autograd.Function):
-    """The log-softmax of one column a row, without a float32 copy of the logits or of their gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, columns: Tensor) -> Tensor:
-        shares, exact = logits.softmax(1), torch.promote_types(logits.dtype, torch.float32)
-        ctx.save_for_backward(shares, columns)
-        # Through the likeliest column, whose share cannot underflow.
-        gap = logits.gather(1, columns[:, None])[:, 0].to(exact) - logits.amax(1)
-        return gap + shares.amax(1).to(exact).log()
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        shares, columns = ctx.saved_tensors
-        grad = grads[0].to(shares.dtype)[:, None]
-        return (shares * -grad).scatter_add_(1, columns[:, None], grad), None
+    def _opened(
+        self, features: Tensor, scores: Tensor, entries: Tensor, contexts: int
+    ) -> tuple[Tensor, Tensor]:
+        """Puts in place of each cluster among the head's best `entries` its own best words, where any could win."""
+        beams, words = len(features) // contexts, scores.masked_fill(entries >= self.head_words, NEVER)
+        bar = _top(words.view(contexts, -1), beams)[0][:, -1:]
+        hopeful = (scores.view(contexts, -1) > bar).view_as(scores)
+        tokens = entries.clamp(max=self.head_words - 1)
+        for entry in entries[hopeful & (entries >= self.head_words)].unique().tolist():
+            tail, (rows, slots) = entry - self.head_words + 1, (hopeful & (entries == entry)).nonzero().T
+            more, places = likeliest(self._tail(tail, features[rows]), beams)
+            pooled = torch.cat([words[rows], more + scores[rows, slots, None]], 1)
+            words[rows], kept = pooled.topk(words.shape[1])
+            tokens[rows] = torch.cat([tokens[rows], places + self.lexicon.edges[tail]], 1).gather(1, kept)
+        return words, tokens
 
 
 def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return scores.max(1, keepdim=True) if count == 1 else scores.topk(min(count, scores.shape[1]))
-
-
-def _invert(logits: Tensor, noise: Tensor) -> Tensor:
-    """Inverse-CDF sampling, which is ten times faster than `torch.multinomial`."""
-    running = logits.softmax(1, dtype=torch.float32).cumsum(1)
-    # The target is above zero and at most the total, so a token of probability zero is never drawn.
-    return torch.searchsorted(running, (1 - noise[:, None]) * running[:, -1:])[:, 0]
 
 
 def _least_kept(scores: Tensor, decoding: Decoding) -> Tensor:

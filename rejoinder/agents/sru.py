@@ -1,55 +1,24 @@
 """The simple recurrent unit (Lei et al. 2018), in the form of Kawano et al. 2019, eq. 11-15.
 
 Its gates do not depend on the previous state, so a layer is one matrix product over all tokens and then
-a linear scan. Autograd would record every step of the scan; the backward pass here is one reverse scan.
+a linear scan, which a kernel does in one pass.
 """
 
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rejoinder.agents.layers import Dropout, linear
+from rejoinder.agents.kernels.launch import fusible, launch, threads_for
+from rejoinder.agents.kernels.scan import scan, scan_backward
+from rejoinder.agents.layers import NOTHING, Norm, linear, room, rounded
+from rejoinder.agents.packing import Packing
+from rejoinder.runtime.devices import once
 
-
-def _scan(product: Tensor, skip: Tensor, first: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
-    """The outputs and the memory, then what the backward pass needs; each [tokens, width]."""
-    value, forget, reset = (part.to(skip.dtype, copy=True) for part in product.chunk(3, 1))
-    forget.sigmoid_()
-    reset.sigmoid_()
-    memory, previous = torch.empty_like(value), first
-    for size, v, f, c in zip(sizes, *(part.split(sizes) for part in (value, forget, memory)), strict=True):
-        previous = torch.lerp(v, previous[:size], f, out=c)
-    squashed = (memory * 2).sigmoid_().mul_(2).sub_(1)  # tanh, whose own kernel is several times slower
-    return torch.lerp(skip, squashed, reset), memory, value, forget, reset, squashed
-
-
-class _Scan(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, product: Tensor, skip: Tensor, first: Tensor, sizes: list[int]) -> Tensor:
-        outputs, memory, value, forget, reset, squashed = _scan(product, skip, first, sizes)
-        ctx.save_for_backward(torch.sub(memory, value, out=value), forget, reset, squashed, skip)
-        ctx.sizes, ctx.dtype = sizes, product.dtype
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        (grad,) = grads
-        carried, forget, reset, squashed, skip = ctx.saved_tensors
-        grad_squashed = grad * reset
-        grad_skip = grad - grad_squashed
-        grad_memory = torch.ops.aten.tanh_backward(grad_squashed, squashed)
-        steps, gates = grad_memory.split(ctx.sizes), forget.split(ctx.sizes)
-        for time in range(len(steps) - 1, 0, -1):
-            steps[time - 1][: ctx.sizes[time]].addcmul_(steps[time], gates[time])
-        grad_first = steps[0] * gates[0]
-        grad_value = grad_memory.addcmul_(grad_memory, forget, value=-1)
-        grad_product = grad.new_empty(len(grad), 3, grad.shape[1], dtype=ctx.dtype)
-        grad_product[:, 0] = grad_value
-        # forget * (previous - value) is memory - value, so the previous states need no gathering.
-        grad_product[:, 1] = grad_value.mul_(carried)
-        grad_product[:, 2] = torch.sub(squashed, skip, out=grad_squashed).mul_(grad_skip).mul_(reset)
-        return grad_product.flatten(1), grad_skip, grad_first, None
+_AT_ONCE = torch.zeros(1, dtype=torch.long)
 
 
 class SRULayer(nn.Module):
@@ -57,21 +26,96 @@ class SRULayer(nn.Module):
 
     def __init__(self, width: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(width)
-        self.dropout = Dropout(dropout)
+        self.norm = Norm(width, dropout)
         self.weight = nn.Parameter(torch.randn(3 * width, width) * width**-0.5)
         self.gate_bias = nn.Parameter(torch.zeros(2 * width))
 
-    def _product(self, inputs: Tensor) -> Tensor:
-        bias = nn.functional.pad(self.gate_bias, (inputs.shape[1], 0))
-        return linear(self.dropout(self.norm(inputs)), self.weight, bias)
+    def forward(self, inputs: Tensor, first: Tensor, packing: Packing) -> Tensor:
+        """[tokens, width], packed, from the memory `first` [rows, width], longest row first."""
+        if fusible(inputs):
+            if not torch.is_grad_enabled():
+                return self.fused(inputs, first, packing.starts, packing.ranked)[0]
+            return _Layer.apply(
+                self, packing, inputs, first, self.weight, self.gate_bias, *self.norm.parameters()
+            )
+        product = self._product(inputs)
+        if inputs.is_cuda and inputs.dtype is torch.float32 and _has_triton():
+            from rejoinder.agents.kernels.scan_cuda import Scan
 
-    def forward(self, inputs: Tensor, first: Tensor, sizes: list[int]) -> Tensor:
-        """[tokens, width], packed, from the memory `first` [rows, width] -> [tokens, width]"""
-        return _Scan.apply(self._product(inputs), inputs, first, sizes)
+            return Scan.apply(product, inputs, first, packing.starts, packing.ranked)
+        outputs, memory = [], first
+        for gates, skip in zip(product.split(packing.sizes), inputs.split(packing.sizes), strict=True):
+            output, memory = _cell(gates, skip, memory[: len(skip)])
+            outputs.append(output)
+        return torch.cat(outputs)
 
     @torch.no_grad()
     def step(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """[rows, width] each -> the outputs and the next memory"""
-        outputs, memory, *_ = _scan(self._product(inputs), inputs, memory, [len(inputs)])
-        return outputs, memory
+        if fusible(inputs):
+            return self.fused(inputs, memory, _AT_ONCE, torch.ones(inputs.shape[0], dtype=torch.long))[:2]
+        return _cell(self._product(inputs), inputs, memory)
+
+    def _product(self, inputs: Tensor) -> Tensor:
+        bias = once(self, "bias", lambda: F.pad(self.gate_bias, (inputs.shape[1], 0)))
+        return linear(self.norm(inputs), self.weight, bias)
+
+    def fused(
+        self, inputs: Tensor, first: Tensor, starts: Tensor, lengths: Tensor, earlier: Tensor = NOTHING
+    ) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
+        """The layer on a CPU: its outputs, the last memory, and what the backward pass needs."""
+        normed, chance = self.norm.into_room(inputs)
+        weight, width = rounded(self.weight, normed.dtype), inputs.shape[1]
+        product = F.linear(normed, weight).view(-1, 3, width)
+        memory, out = first.clone(memory_format=torch.contiguous_format), torch.empty(inputs.shape)
+        given = product, self.gate_bias.view(2, width), inputs, starts, lengths
+        launch(scan, threads_for(3 * out.numel()), *given, memory, earlier, out)
+        return out, memory, (normed, chance, weight, given)
+
+
+def _cell(product: Tensor, skip: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+    value, gates = product.to(skip.dtype).tensor_split([skip.shape[1]], 1)
+    forget, reset = gates.sigmoid().chunk(2, 1)
+    memory = torch.lerp(value, memory, forget)
+    return torch.lerp(skip, memory.tanh(), reset), memory
+
+
+@cache
+def _has_triton() -> bool:
+    return find_spec("triton") is not None
+
+
+class _Layer(torch.autograd.Function):
+    """One node for the whole layer, so that each kernel writes straight into the next product's buffer."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, layer: SRULayer, packing: Packing, inputs: Tensor, first: Tensor, *_: Tensor
+    ) -> Tensor:
+        earlier = torch.empty(inputs.shape)
+        out, _, (normed, ctx.chance, weight, given) = layer.fused(  # type: ignore[assignment]
+            inputs, first, packing.starts, packing.ranked, earlier
+        )
+        ctx.norm = layer.norm
+        ctx.save_for_backward(normed, weight, *given, earlier)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        normed, weight, *given = ctx.saved_tensors
+        (tokens, width), inputs, lengths = grads[0].shape, given[2], given[4]
+        threads = threads_for(3 * tokens * width)
+        grad_product, grad_inputs = room(tokens, 3 * width, normed.dtype), torch.empty(tokens, width)
+        grad_first, grad_bias = torch.zeros(len(lengths), width), torch.zeros(threads, 2, width)
+        found = grad_product.view(-1, 3, width), grad_inputs, grad_first, grad_bias
+        launch(scan_backward, threads, grads[0], *given, *found)
+        affine = ctx.norm.backward(grad_product @ weight, inputs, ctx.chance, grad_inputs)
+        return (
+            None,
+            None,
+            grad_inputs,
+            grad_first,
+            grad_product.T @ normed,
+            grad_bias.sum(0).flatten(),
+            *affine,
+        )

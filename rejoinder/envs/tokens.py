@@ -37,13 +37,15 @@ class TokenEnv(BatchedEnv):
         return Utterances(self._tokens, (self._tokens != PAD).sum(1))
 
     def step(self, actions: Any) -> Transition:
-        """`actions` is [num_envs]. info["writing"] marks the rows whose replies are still open."""
-        tokens = self._actions(actions)
+        """`actions` is [num_envs], or [num_envs, steps] to take several steps in one call.
+        info["writing"] marks the rows whose replies are still open."""
+        tokens = self._actions(actions).reshape(self.num_envs, -1)[:, : self.max_tokens - self._time]
         rewards, info = torch.zeros(self.num_envs, device=self.device), {}
         if len(self.rows):
-            self._tokens[:, self._time] = tokens * self._writing
-            self._writing = self._writing & (tokens != END)
-            self._time += 1
+            ends, start = tokens == END, self._time
+            self._time += tokens.shape[1]
+            self._tokens[:, start : self._time] = tokens * (self._writing[:, None] & (ends.cumsum(1) == ends))
+            self._writing = self._writing & ~ends.any(1)
             if self._time == self.max_tokens or not self._writing.any():
                 self.rows, self._writing = self.rows[:0], torch.zeros_like(self._writing)
                 replies = self._replies().trimmed()

@@ -1,13 +1,19 @@
 """Where the arithmetic runs, and in what precision."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
+from typing import Any, TypeVar
 
 import torch
 
 from rejoinder.errors import RejoinderError
+
+T = TypeVar("T")
+
+_derived: ContextVar[dict[Hashable, Any] | None] = ContextVar("derived", default=None)
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -41,9 +47,29 @@ def mixed_precision(device: torch.device, precision: str = "auto") -> Iterator[N
     """Matrix products in bfloat16, all else in float32. Leave the block before changing weights:
     it caches their rounded copies."""
     enabled = precision == "bfloat16" or (precision == "auto" and has_bfloat16(device.type))
+    outer = _derived.set({})
     try:
         with torch.autocast(device.type, torch.bfloat16, enabled=enabled):
             yield
     finally:
-        # PyTorch clears them only on leaving the outermost block, so nested training would see stale weights.
+        # Training may be nested in an outer block, which must not then see stale weights.
+        _derived.reset(outer)
+        (_derived.get() or {}).clear()
         torch.clear_autocast_cache()
+
+
+def product_type(weight: torch.Tensor) -> torch.dtype:
+    """The type in which `weight` is multiplied here and now."""
+    kind = "cpu" if weight.is_cpu else "cuda"
+    lowered = weight.dtype is torch.float32 and torch.is_autocast_enabled(kind)
+    return torch.bfloat16 if lowered and torch.get_autocast_dtype(kind) is torch.bfloat16 else weight.dtype
+
+
+def once(owner: object, name: Hashable, derive: Callable[[], T]) -> T:
+    """Something derived from weights, kept until the `mixed_precision` block ends if it needs no gradient."""
+    known = _derived.get()
+    if known is None or torch.is_grad_enabled():
+        return derive()
+    if (key := (id(owner), name)) not in known:
+        known[key] = owner, derive()  # holding the owner keeps its id from being reused
+    return known[key][1]

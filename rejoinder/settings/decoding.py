@@ -33,7 +33,12 @@ class Decoding(Settings):
     @property
     def reshapes(self) -> bool:
         """Whether sampling needs every word's probability, and so cannot skip the rare words."""
-        return self.temperature != 1 or self.top_k > 0 or self.top_p < 1 or self.shortlist > 0
+        return self.temperature != 1 or self.shortlist > 0 or self.truncates
+
+    @property
+    def truncates(self) -> bool:
+        """Whether sampling needs the words ranked."""
+        return self.top_k > 0 or self.top_p < 1
 
     def conflict(self) -> str | None:
         if self.rerank and self.decode != "beam":

@@ -22,17 +22,13 @@ def collect(
     """
     forced = _prefixes(env, mixer) if mixer else None
     copied = torch.zeros_like(env.rows) if forced is None else forced.lengths
-    by_token = env.span == "token"
     while len(env.rows):
         # Noise for every rank's rows, so that a row samples the same however the batch is shared out.
         noise = uniform(random, env.count * env.group, env.max_tokens, env.device)
         noise = noise[env.share.start * env.group + env.rows]
         blank = Utterances.blank(len(env.rows), env.max_tokens, env.device)
-        replies = extend(
-            policy, policy.start(env.context), blank, decoding, noise, forced, env.step if by_token else None
-        )
-        if not by_token:
-            env.step(replies.trimmed())
+        replies = extend(policy, policy.start(env.context), blank, decoding, noise, forced).trimmed()
+        env.step(replies.tokens if env.span == "token" else replies)
         forced = None
     rollout = env.rollout()
     return rollout, torch.cat([copied, copied.new_zeros(len(rollout.replies) - len(copied))])

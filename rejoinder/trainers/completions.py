@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rejoinder.agents.decoding import extend, uniform
+from rejoinder.agents.packing import Packing
 from rejoinder.agents.policy import Policy, State
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import PAD, START, Utterances
@@ -54,11 +55,11 @@ def action_values(
             rewards = mixture(context[rows[each]], finished.trimmed()).total
             values[rows[part], times[part]] = rewards.view(-1, completions).mean(1)
 
-    state, rows = policy.start(context), torch.arange(len(replies), device=context.device)
-    for time in range(int(replies.lengths.max()) - 1):
-        unfinished = (replies.lengths[rows] > time + 1).nonzero()[:, 0]
-        rows = rows[unfinished]
-        state = policy.step(state.rows(unfinished), previous[rows, time])[1]
+    packing = Packing(replies.lengths)
+    state = policy.start(context).rows(packing.order)
+    for time, size in enumerate(packing.sizes[1:]):
+        rows = packing.order[:size]
+        state = policy.step(state.first(size), previous[rows, time])[1]
         waiting.append((rows, torch.full_like(rows, time), state))
         if sum(len(entry[0]) for entry in waiting) >= limit:
             flush()

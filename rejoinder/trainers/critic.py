@@ -28,7 +28,7 @@ class Critic(nn.Module):
         begins = packing.pack(rollout.step != F.pad(rollout.step, (1, 0), value=-1)[:, :-1])
         step = packing.pack(rollout.step)[begins]
         inputs = [
-            F.layer_norm(features[begins].detach(), features.shape[1:]),
+            F.layer_norm(features[begins].detach().to(self.out.weight.dtype), features.shape[1:]),
             1 - step[:, None] % steps / steps,
         ]
         with torch.autocast(features.device.type, enabled=False):

@@ -4,13 +4,17 @@ It reaches a lower perplexity than Adam in the same time. PyTorch's own always m
 which is many times slower on processors that lack it; this one follows the precision around it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rejoinder.runtime.devices import product_type
+
 MOMENTUM = 0.9
+STEPS = [(3.4445, -4.775, 2.0315)] * 5
 
 
 class Muon(torch.optim.Optimizer):
@@ -20,26 +24,31 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
+            alike = defaultdict(list)
             for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                if "momentum" not in self.state[weight]:
-                    self.state[weight]["momentum"] = torch.zeros_like(weight)
-                momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-                direction = orthogonalised(weight.grad.lerp(momentum, MOMENTUM))
+                if weight.grad is not None:
+                    alike[weight.shape].append(weight)
+                    if "momentum" not in self.state[weight]:
+                        self.state[weight]["momentum"] = torch.zeros_like(weight)
+            for shape, weights in alike.items():
+                grads, momenta = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
+                torch._foreach_lerp_(momenta, grads, 1 - MOMENTUM)
+                torch._foreach_lerp_(grads, momenta, MOMENTUM)
+                directions = orthogonalised(torch.stack(grads)).to(weights[0].dtype)
+                torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
                 # Scaled to the size of a typical Adam step (Liu et al. 2025).
-                rate = group["lr"] * 0.2 * max(weight.shape) ** 0.5
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).add_(
-                    direction.to(weight.dtype), alpha=-rate
+                torch._foreach_add_(
+                    weights, directions.unbind(), alpha=-group["lr"] * 0.2 * max(shape) ** 0.5
                 )
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """`matrix` with its singular values pushed towards 1, by five Newton-Schulz steps."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    result = matrix / matrix.norm().clamp(min=1e-7)
-    for _ in range(5):
-        gram = result.T @ result if tall else result @ result.T
-        factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        result = torch.addmm(result, *((result, factor) if tall else (factor, result)), beta=3.4445)
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """`matrices` [count, rows, columns] with their singular values pushed towards 1, by Newton-Schulz steps."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    result = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(product_type(matrices))
+    for a, b, c in STEPS:
+        gram = result.mT @ result if tall else result @ result.mT
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        result = result @ factor if tall else factor @ result
     return result

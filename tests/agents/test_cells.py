@@ -3,10 +3,8 @@ import sys
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 from rejoinder.agents.cells import stack
-from rejoinder.agents.layers import Dropout, linear
 from rejoinder.agents.packing import Packing
 from rejoinder.errors import RejoinderError
 
@@ -99,19 +97,3 @@ def test_packing_pools_each_row_over_its_own_tokens():
     assert torch.equal(packing.maximum(packing.pack(values)), expected)
     inside = (torch.arange(6) < LENGTHS[:, None])[:, :, None]
     assert torch.equal(packing.unpack(packing.pack(values), 6), values * inside)
-
-
-def test_dropout_drops_its_share_and_keeps_the_mean():
-    torch.manual_seed(0)
-    dropped = Dropout(0.25)(torch.ones(301, 333))
-    for lane in range(8):  # each byte of the random words
-        assert (dropped.flatten()[lane::8] == 0).float().mean() == pytest.approx(0.25, abs=0.015)
-    assert dropped.mean() == pytest.approx(1, abs=0.01)
-    assert torch.equal(Dropout(0.25).eval()(dropped), dropped)
-
-
-@pytest.mark.parametrize("rows", [1, 8, 37, 300])
-def test_rounding_the_rows_up_changes_no_product(rows):
-    inputs, weight = torch.randn(rows, 9), torch.randn(4, 9)
-    with torch.autocast("cpu", torch.bfloat16):
-        torch.testing.assert_close(linear(inputs, weight), F.linear(inputs, weight))

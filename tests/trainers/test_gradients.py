@@ -221,6 +221,6 @@ def test_the_adaptive_penalty_finds_its_target_and_the_fixed_one_stays():
 def test_muon_keeps_the_singular_vectors_and_evens_out_the_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 37
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    middle = left.T @ orthogonalised(matrix) @ right.T
+    middle = left.T @ orthogonalised(matrix[None])[0] @ right.T
     torch.testing.assert_close(middle, middle.diag().diag(), atol=1e-3, rtol=0)
     assert 0.6 < middle.diag().min() <= middle.diag().max() < 1.25

@@ -1,0 +1,100 @@
+"""Softmaxes that are never written out. `logits` is [rows, entries], and is multiplied by `scale` first."""
+
+import numpy as np
+from numpy import float32
+
+from rejoinder.agents.kernels.launch import Array, compiled
+from rejoinder.agents.kernels.scalars import ZERO, exp, largest, like, share, wide
+
+BLOCK = 64
+
+
+@compiled
+def _log_total(logits: Array, row: int, scale: float32) -> float32:
+    top, total = largest(logits, row), ZERO
+    for j in range(logits.shape[1]):
+        total += exp((wide(logits[row, j]) - top) * scale)
+    return top + np.log(total) / scale
+
+
+@compiled
+def pick(
+    part: int, parts: int, logits: Array, scale: float32, columns: Array, totals: Array, out: Array
+) -> None:
+    start, stop = share(len(logits), part, parts)
+    for i in range(start, stop):
+        totals[i] = _log_total(logits, i, scale)
+        out[i] = (wide(logits[i, columns[i]]) - totals[i]) * scale
+
+
+@compiled
+def pick_backward(
+    part: int,
+    parts: int,
+    grad: Array,
+    logits: Array,
+    scale: float32,
+    columns: Array,
+    totals: Array,
+    out: Array,
+) -> None:
+    start, stop = share(len(logits), part, parts)
+    for i in range(start, stop):
+        weight, total, picked = grad[i] * scale, totals[i], columns[i]
+        for j in range(logits.shape[1]):
+            out[i, j] = like(out, -weight * exp((wide(logits[i, j]) - total) * scale))
+        out[i, picked] = like(out, weight - weight * exp((wide(logits[i, picked]) - total) * scale))
+
+
+@compiled
+def draw(part: int, parts: int, logits: Array, scale: float32, noise: Array, out: Array) -> None:
+    """Inverts the cumulative distribution: first over blocks, whose sums vectorise, and then inside one."""
+    blocks = -(-logits.shape[1] // BLOCK)
+    weights, sums = np.zeros(blocks * BLOCK, float32), np.empty(blocks, float32)
+    grid = weights.reshape(blocks, BLOCK)
+    start, stop = share(len(logits), part, parts)
+    for i in range(start, stop):
+        top, total = largest(logits, i), 0.0
+        for j in range(logits.shape[1]):
+            weights[j] = exp((wide(logits[i, j]) - top) * scale)
+        for block in range(blocks):
+            mass = ZERO
+            for j in range(BLOCK):
+                mass += grid[block, j]
+            sums[block] = mass
+            total += mass
+        block, left = _reach(sums, (1.0 - noise[i]) * total)
+        out[i] = block * BLOCK + _reach(grid[block], left)[0]
+
+
+@compiled
+def _reach(weights: Array, target: float) -> tuple[int, float]:
+    """The entry at which the running sum reaches `target`, and what is left for it. Never one of weight 0."""
+    found, left = 0, target
+    for j in range(len(weights)):
+        if weights[j] > 0:
+            found, left = j, target
+            target -= weights[j]
+            if target <= 0:
+                break
+    return found, left
+
+
+@compiled
+def likeliest(part: int, parts: int, logits: Array, totals: Array, values: Array, columns: Array) -> None:
+    """Each row's largest logits, descending, into `values` and `columns` [rows, count], and its log total."""
+    last = values.shape[1] - 1
+    start, stop = share(len(logits), part, parts)
+    for i in range(start, stop):
+        totals[i], bar = _log_total(logits, i, float32(1)), float32(-np.inf)
+        for k in range(last + 1):
+            values[i, k], columns[i, k] = bar, 0
+        for j in range(logits.shape[1]):
+            value = wide(logits[i, j])
+            if value > bar:
+                k = last
+                while k and values[i, k - 1] < value:
+                    values[i, k], columns[i, k] = values[i, k - 1], columns[i, k - 1]
+                    k -= 1
+                values[i, k], columns[i, k] = value, j
+                bar = values[i, last]

@@ -1,0 +1,85 @@
+"""The SRU's recurrence on a CPU. A row runs through all its time steps while its memory is in cache.
+
+`product` is [tokens, 3, width]: value, forget gate and reset gate. Row r's token at time t lies at
+starts[t] + r, and rows come longest first, so the parts take them in turn.
+"""
+
+import numpy as np
+from numpy import float32
+
+from rejoinder.agents.kernels.launch import Array, compiled
+from rejoinder.agents.kernels.scalars import ONE, like, sigmoid, tanh, wide
+
+
+@compiled
+def scan(
+    part: int,
+    parts: int,
+    product: Array,
+    bias: Array,
+    skip: Array,
+    starts: Array,
+    lengths: Array,
+    memory: Array,
+    earlier: Array,
+    out: Array,
+) -> None:
+    """Advances `memory` [rows, width]. Unless it is empty, `earlier` gets the memory before each token."""
+    width = skip.shape[1]
+    for row in range(part, len(lengths), parts):
+        for time in range(lengths[row]):
+            i = starts[time] + row
+            if len(earlier):
+                for j in range(width):
+                    earlier[i, j] = memory[row, j]
+            for j in range(width):
+                value, forget = wide(product[i, 0, j]), sigmoid(wide(product[i, 1, j]) + bias[0, j])
+                memory[row, j] = value + forget * (memory[row, j] - value)
+            for j in range(width):
+                reset = sigmoid(wide(product[i, 2, j]) + bias[1, j])
+                out[i, j] = skip[i, j] + reset * (tanh(memory[row, j]) - skip[i, j])
+
+
+@compiled
+def scan_backward(
+    part: int,
+    parts: int,
+    grad: Array,
+    product: Array,
+    bias: Array,
+    skip: Array,
+    starts: Array,
+    lengths: Array,
+    earlier: Array,
+    grad_product: Array,
+    grad_skip: Array,
+    grad_memory: Array,
+    grad_bias: Array,
+) -> None:
+    """`grad_memory` [rows, width] and `grad_bias` [parts, 2, width] start at zero."""
+    width = skip.shape[1]
+    # Several short loops vectorise where one long one, over so many arrays, would not.
+    forget, reset, squashed = np.empty(width, float32), np.empty(width, float32), np.empty(width, float32)
+    for row in range(part, len(lengths), parts):
+        for time in range(lengths[row] - 1, -1, -1):
+            i = starts[time] + row
+            for j in range(width):
+                forget[j] = sigmoid(wide(product[i, 1, j]) + bias[0, j])
+                reset[j] = sigmoid(wide(product[i, 2, j]) + bias[1, j])
+            for j in range(width):
+                value = wide(product[i, 0, j])
+                squashed[j] = tanh(value + forget[j] * (earlier[i, j] - value))
+            for j in range(width):
+                grad_skip[i, j] = grad[i, j] * (ONE - reset[j])
+                grad_memory[row, j] += grad[i, j] * reset[j] * (ONE - squashed[j] * squashed[j])
+            for j in range(width):
+                gate = grad_skip[i, j] * reset[j] * (squashed[j] - skip[i, j])
+                grad_product[i, 2, j] = like(grad_product, gate)
+                grad_bias[part, 1, j] += gate
+            for j in range(width):
+                through = grad_memory[row, j] * (ONE - forget[j])
+                gate = through * forget[j] * (earlier[i, j] - wide(product[i, 0, j]))
+                grad_product[i, 0, j] = like(grad_product, through)
+                grad_product[i, 1, j] = like(grad_product, gate)
+                grad_bias[part, 0, j] += gate
+                grad_memory[row, j] *= forget[j]

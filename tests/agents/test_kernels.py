@@ -1,0 +1,146 @@
+"""The fused CPU loops, against the plain formulas that float64 takes."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from toys import POLICIES, toy_context, toy_policy
+
+from rejoinder.agents import choices
+from rejoinder.agents.cells import stack
+from rejoinder.agents.kernels import launch, scalars
+from rejoinder.agents.layers import Dropout, Norm, linear
+from rejoinder.agents.packing import Packing
+from rejoinder.runtime.devices import mixed_precision
+from rejoinder.settings.decoding import Decoding
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(params=[1, 3], ids=["one-thread", "three-threads"])
+def threads(request, monkeypatch):
+    monkeypatch.setattr(launch, "SHARE", 1)
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(1)
+
+
+def assert_near(found, exact, precision, slack=1):
+    for one, other in zip(found, exact, strict=True):
+        assert (one - other).norm() <= {"float32": 2e-5, "bfloat16": 4e-2}[precision] * slack * other.norm()
+
+
+def with_gradients(outputs, leaves):
+    probe = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(1))
+    return [outputs, *torch.autograd.grad(outputs, leaves, probe.to(outputs.dtype))]
+
+
+def test_exp_is_accurate_and_keeps_infinity_and_nan():
+    points = np.linspace(-60, 60, 4001, dtype=np.float32)
+    np.testing.assert_allclose([scalars.exp(x) for x in points], np.exp(points.astype(float)), rtol=1e-6)
+    assert scalars.exp(np.float32(-np.inf)) == 0
+    assert np.isnan(scalars.exp(np.float32(np.nan)))
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("kind", ["sru", "gru", "lstm"])
+def test_a_stack_equals_its_plain_form(kind, precision, threads):
+    torch.manual_seed(0)
+    cell, packing = stack(kind, 70, 2), Packing(torch.tensor([3, 1, 9, 3, 4]))
+    with torch.no_grad():
+        for weight in cell.parameters():
+            weight.add_(torch.randn_like(weight) * 0.1)
+    given, results = (torch.randn(20, 70), torch.randn(5, cell.vectors, 70)), []
+    for dtype, products in ((torch.float32, precision), (torch.float64, "float32")):
+        network = copy.deepcopy(cell).to(dtype)
+        inputs, state = (each.to(dtype).requires_grad_() for each in given)
+        with mixed_precision(CPU, products):
+            outputs = network(inputs, packing, state)
+            with torch.no_grad():
+                untracked = [network(inputs, packing, state), *network.step(inputs[:5], state)]
+        results.append(with_gradients(outputs, [inputs, state, *network.parameters()]) + untracked)
+    assert_near(*results, precision)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("kind", POLICIES)
+@pytest.mark.parametrize("decoding", [None, Decoding(temperature=0.7, shortlist=7)])
+def test_a_whole_policy_equals_its_plain_form(kind, precision, decoding):
+    policy, results = toy_policy(kind, spread=0.1), []
+    replies = policy.vocabulary.encode(["gold", "red blue pink", "teal green", "grey gold red red", "blue"])
+    for network, products in ((policy, precision), (copy.deepcopy(policy).double(), "float32")):
+        with mixed_precision(CPU, products):
+            scores = network.log_probs(toy_context(network), replies, decoding)
+        grads = torch.autograd.grad(scores.sum(), list(network.parameters()), materialize_grads=True)
+        results.append([scores, torch.cat([grad.flatten() for grad in grads])])
+    # Rounding can change which token wins the max-pooling, and so where its gradient goes.
+    assert_near(*results, precision, slack=3)
+
+
+def test_the_backward_pass_repeats_the_dropout_of_the_forward_pass(threads):
+    norm, inputs = Norm(70, 0.3), torch.randn(9, 70, requires_grad=True)
+    onto, leaves = torch.randn(9, 70, requires_grad=True), [inputs, *norm.parameters()]
+    outputs = norm(inputs)
+    plain = F.layer_norm(inputs, (70,), norm.weight, norm.bias) * (outputs != 0) / 0.7
+    assert_near(with_gradients(outputs, leaves), with_gradients(plain, leaves), "float32")
+    outputs = Dropout(0.3)(inputs, onto)
+    plain = onto + inputs * (outputs != onto) / 0.7
+    assert 0.2 < (outputs == onto).float().mean() < 0.4
+    assert_near(with_gradients(outputs, [inputs, onto]), with_gradients(plain, [inputs, onto]), "float32")
+
+
+def test_dropout_is_fair_to_every_row_and_column_and_never_repeats():
+    torch.manual_seed(0)
+    first, second = (Dropout(0.25)(torch.ones(900, 1000)) for _ in range(2))
+    for axis in (0, 1):
+        assert ((first == 0).float().mean(axis) - 0.25).abs().max() < 0.07
+    assert first.mean() == pytest.approx(1, abs=0.003)
+    for one, other in ((first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1])):
+        assert abs(np.corrcoef(one.flatten(), other.flatten())[0, 1]) < 0.005
+    assert torch.equal(Dropout(0.25).eval()(first), first)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 37, 300])
+def test_rounding_the_rows_up_changes_no_product(rows):
+    leaves = [torch.randn(*shape, requires_grad=True) for shape in ((rows, 9), (4, 9), (4,))]
+    with mixed_precision(CPU, "bfloat16"):
+        ours, theirs = linear(*leaves), F.linear(*leaves)
+    torch.testing.assert_close(
+        with_gradients(ours, leaves), with_gradients(theirs, leaves), rtol=0.02, atol=0.05
+    )
+
+
+def test_rounded_weights_never_outlive_a_change():
+    weight, inputs = torch.ones(2, 2), torch.ones(1, 2)
+    with torch.no_grad(), mixed_precision(CPU, "bfloat16"):
+        assert linear(inputs, weight).sum() == 4
+        with mixed_precision(CPU, "bfloat16"):
+            linear(inputs, weight)
+        weight += 1
+        assert linear(inputs, weight).sum() == 8
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("entries", [3, 64, 515])
+def test_choices_equal_their_plain_forms(dtype, entries, threads):
+    torch.manual_seed(0)
+    logits = (torch.randn(40, entries) * 4 - 50).index_fill(1, torch.tensor([0]), -torch.inf).to(dtype)
+    exact, noise = logits.double().requires_grad_(), torch.rand(40)
+    columns = choices.draw(logits.requires_grad_(), noise, 0.8)
+    assert torch.equal(columns, choices.draw(exact, noise, 0.8))
+    found, plain = (with_gradients(choices.pick(each, columns, 0.8), [each]) for each in (logits, exact))
+    assert_near(found, plain, str(dtype).removeprefix("torch."))
+    (values, places), (expected, _) = choices.likeliest(logits, 5), choices.likeliest(exact, 5)
+    torch.testing.assert_close(values, expected.float())
+    torch.testing.assert_close(exact.log_softmax(1).gather(1, places).float(), values)
+
+
+def test_an_error_on_a_worker_thread_is_raised():
+    def kernel(part, parts):
+        if part == 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        launch.launch(kernel, 2)
