@@ -6,6 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from rejoinder.agents.gated import recur
+from rejoinder.agents.kernels.launch import fusible
+from rejoinder.agents.layers import Dropout, linear
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.sru import SRULayer
 from rejoinder.errors import RejoinderError
@@ -51,14 +54,17 @@ class SRUStack(Stack):
 
 
 class TorchStack(Stack):
-    """PyTorch's GRU or LSTM, in float32: its many small products gain nothing from bfloat16."""
+    """A GRU or an LSTM: PyTorch's own on a GPU, and its weights in a faster loop on a CPU."""
 
     def __init__(self, kind: str, width: int, layers: int, dropout: float) -> None:
         super().__init__(layers * (2 if kind == "lstm" else 1))
         network = nn.LSTM if kind == "lstm" else nn.GRU
         self.network = network(width, width, layers, dropout=dropout if layers > 1 else 0)
+        self.dropout = Dropout(dropout)
 
     def _call(self, inputs: Tensor, sizes: list[int], state: Tensor) -> tuple[Tensor, Tensor]:
+        if fusible(inputs):
+            return self._fused(inputs, sizes, state)
         state, paired = state.transpose(0, 1).contiguous(), isinstance(self.network, nn.LSTM)
         # cuDNN computes gradients only in training mode, which without dropout is the same function.
         dropout, training = self.network.dropout, self.training
@@ -68,6 +74,18 @@ class TorchStack(Stack):
             outputs, last = self.network(packed, state.chunk(2) if paired else state)
         self.network.dropout, self.network.training = dropout, training
         return outputs.data, (torch.cat(last) if paired else last).transpose(0, 1)
+
+    def _fused(self, inputs: Tensor, sizes: list[int], state: Tensor) -> tuple[Tensor, Tensor]:
+        """The state that it returns is right after a single step, which is when it is used."""
+        layers, outputs, kept = self.network.num_layers, [], []
+        for layer, (from_input, from_last, input_bias, last_bias) in enumerate(self.network.all_weights):
+            given = linear(self.dropout(inputs) if layer else inputs, from_input, input_bias)
+            inputs, cell = recur(
+                given, from_last, last_bias, state[:, layer], state[:, layer - layers], sizes
+            )
+            outputs.append(inputs[: sizes[0]])
+            kept.append(cell)
+        return inputs, torch.stack((outputs + kept)[: self.vectors], 1)
 
     def run(self, inputs: Tensor, packing: Packing, state: Tensor) -> Tensor:
         return self._call(inputs, packing.sizes, state.index_select(0, packing.order))[0]

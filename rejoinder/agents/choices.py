@@ -30,7 +30,7 @@ def draw(logits: Tensor, noise: Tensor, temperature: float = 1.0) -> Tensor:
 
 
 def likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The `count` highest log-probabilities and their columns, [rows, count] each, padded with minus infinity."""
+    """The highest log-probabilities and their columns, [rows, count] each, padded with minus infinity."""
     if fusible(logits):
         rows = logits.shape[0]
         totals, values = torch.empty(rows), torch.empty(rows, count)

@@ -41,6 +41,11 @@ def _product(padded: Tensor, weight: Tensor, bias: Tensor | None, rows: int) -> 
     return F.linear(padded, weight, bias).resize_(rows, len(weight))
 
 
+def column_sums(padded: Tensor) -> Tensor:
+    """As a product, which in bfloat16 is several times faster than `sum`."""
+    return (padded.new_ones(1, len(padded)) @ padded)[0]
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
@@ -55,7 +60,7 @@ class _Product(torch.autograd.Function):
         return (
             (grad @ weight).resize_(len(grads[0]), weight.shape[1]) if wanted[0] else None,
             grad.T @ padded if wanted[1] else None,
-            (grad.new_ones(1, len(grad)) @ grad)[0] if wanted[2] else None,
+            column_sums(grad) if wanted[2] else None,
             None,
         )
 
@@ -63,7 +68,7 @@ class _Product(torch.autograd.Function):
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """[rows, in] -> [rows, out], in bfloat16 under mixed precision."""
     dtype = product_type(weight)
-    if dtype is weight.dtype or (torch.is_grad_enabled() and not weight.is_cpu):
+    if dtype is not torch.bfloat16 or (torch.is_grad_enabled() and not weight.is_cpu):
         return F.linear(inputs, weight, bias)
     if torch.is_grad_enabled():
         return _Product.apply(inputs, weight, bias, dtype)

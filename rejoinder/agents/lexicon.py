@@ -46,7 +46,7 @@ class Lexicon(nn.Module):
     def by_cluster(
         self, clusters: Tensor, common: Tensor, rare: Callable[..., Tensor], *inputs: Tensor
     ) -> Tensor:
-        """`common` [n, ...], with the rows of each later cluster replaced by `rare(cluster, *their inputs)`."""
+        """`common` [n, ...], with each later cluster's rows replaced by `rare(cluster, *their inputs)`."""
         if not clusters.is_cpu:
             # A GPU would rather work out every row than wait while the host learns which are needed.
             for cluster in range(1, len(self.spans)):

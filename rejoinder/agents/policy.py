@@ -29,7 +29,7 @@ class Policy(nn.Module, ABC):
     output: Softmax
     """Turns the features that `step` and `follow` return into tokens."""
     replayable = False
-    """Whether `step` keeps the state's shapes and never waits for the GPU, so that a CUDA graph can repeat it."""
+    """Whether `step` keeps the state's shapes and never waits for the GPU, as a CUDA graph needs."""
 
     def __init__(self, vocabulary: Vocabulary, labels: Sequence[str] = (), max_tokens: int = 40) -> None:
         super().__init__()

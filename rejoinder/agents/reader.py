@@ -88,13 +88,8 @@ class Reader(nn.Module):
         given = (given + speakers.index_select(0, (slots % 2).flatten())).unflatten(0, slots.shape)
         state = vectors.new_zeros(slots.shape[1], vectors.shape[1])
         for inputs, absent in zip(given, (slots < 0)[:, :, None], strict=True):
-            state = torch.where(
-                absent, state, gru_gates(inputs, linear(state, gru.weight_hh, gru.bias_hh), state)
-            )
+            (r, z, n) = inputs.chunk(3, 1)
+            (hr, hz, hn) = linear(state, gru.weight_hh, gru.bias_hh).to(state.dtype).chunk(3, 1)
+            candidate = torch.addcmul(n, (r + hr).sigmoid(), hn).mul(2).sigmoid() * 2 - 1
+            state = torch.where(absent, state, torch.lerp(candidate, state, (z + hz).sigmoid()))
         return state.index_select(0, fresh.cumsum(0) - 1)
-
-
-def gru_gates(inputs: Tensor, hidden: Tensor, state: Tensor) -> Tensor:
-    (r, z, n), (hr, hz, hn) = inputs.chunk(3, 1), hidden.to(state.dtype).chunk(3, 1)
-    candidate = torch.addcmul(n, (r + hr).sigmoid(), hn).mul(2).sigmoid() * 2 - 1
-    return torch.lerp(candidate, state, (z + hz).sigmoid())

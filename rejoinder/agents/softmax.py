@@ -169,7 +169,7 @@ class Softmax(nn.Module):
     def _opened(
         self, features: Tensor, scores: Tensor, entries: Tensor, contexts: int
     ) -> tuple[Tensor, Tensor]:
-        """Puts in place of each cluster among the head's best `entries` its own best words, where any could win."""
+        """Replaces each cluster among the head's best `entries` by its own best words, if any could win."""
         beams, words = len(features) // contexts, scores.masked_fill(entries >= self.head_words, NEVER)
         bar = _top(words.view(contexts, -1), beams)[0][:, -1:]
         hopeful = (scores.view(contexts, -1) > bar).view_as(scores)

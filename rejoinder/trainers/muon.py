@@ -43,7 +43,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """`matrices` [count, rows, columns] with their singular values pushed towards 1, by Newton-Schulz steps."""
+    """`matrices` [count, rows, columns] with singular values pushed towards 1 by Newton-Schulz steps."""
     tall = matrices.shape[1] > matrices.shape[2]
     result = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(product_type(matrices))
     for a, b, c in STEPS:

@@ -34,7 +34,7 @@ def threads_for(values: int) -> int:
 
 def launch(kernel: Callable[..., None], threads: int, *arguments: Any) -> None:
     """Calls `kernel(part, threads, *arguments)` for each part. Tensors that it writes must be contiguous."""
-    values = [_array(value) if isinstance(value, Tensor) else value for value in arguments]
+    values = [array(value) if isinstance(value, Tensor) else value for value in arguments]
     if threads == 1:
         return kernel(0, 1, *values)
     errors: list[BaseException] = []
@@ -54,6 +54,6 @@ def _work(job: Any) -> None:
         errors.append(error)
 
 
-def _array(tensor: Tensor) -> Array:
+def array(tensor: Tensor) -> Array:
     tensor = tensor.detach().contiguous()
     return (tensor.view(torch.uint16) if tensor.dtype is torch.bfloat16 else tensor).numpy()

@@ -47,7 +47,7 @@ def normalise_backward(
     grad_inputs: Array,
     grad_affine: Array,
 ) -> None:
-    """Adds to `grad_inputs`, and to this part's gradients of gain and bias in `grad_affine` [parts, 2, width]."""
+    """Adds to `grad_inputs`, and to the gradients of gain and bias in `grad_affine` [parts, 2, width]."""
     width = len(gain)
     mask, scaled = np.ones(width, float32), np.empty(width, float32)
     start, stop = share(len(inputs), part, parts)

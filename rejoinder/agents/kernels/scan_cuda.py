@@ -11,7 +11,7 @@ BLOCK = 128
 
 
 @triton.jit
-def _gates(product: Any, at: Any, columns: Any, inside: Any, width: Any) -> Any:
+def _gates(product: tl.tensor, at: tl.tensor, columns: tl.tensor, inside: tl.tensor, width: int) -> tl.tuple:
     base = product + at * 3 * width + columns
     value = tl.load(base, inside).to(tl.float32)
     forget = tl.sigmoid(tl.load(base + width, inside).to(tl.float32))
@@ -19,7 +19,17 @@ def _gates(product: Any, at: Any, columns: Any, inside: Any, width: Any) -> Any:
 
 
 @triton.jit
-def _forward(product, skip, first, starts, lengths, earlier, out, width, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+def _forward(
+    product: tl.tensor,
+    skip: tl.tensor,
+    first: tl.tensor,
+    starts: tl.tensor,
+    lengths: tl.tensor,
+    earlier: tl.tensor,
+    out: tl.tensor,
+    width: int,
+    BLOCK: tl.constexpr,
+) -> None:
     row, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside = columns < width
     memory = tl.load(first + row * width + columns, inside)
@@ -34,7 +44,19 @@ def _forward(product, skip, first, starts, lengths, earlier, out, width, BLOCK: 
 
 
 @triton.jit
-def _backward(grad, product, skip, earlier, starts, lengths, grad_product, grad_skip, grad_first, width, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]  # fmt: skip
+def _backward(
+    grad: tl.tensor,
+    product: tl.tensor,
+    skip: tl.tensor,
+    earlier: tl.tensor,
+    starts: tl.tensor,
+    lengths: tl.tensor,
+    grad_product: tl.tensor,
+    grad_skip: tl.tensor,
+    grad_first: tl.tensor,
+    width: int,
+    BLOCK: tl.constexpr,
+) -> None:
     row, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside, length = columns < width, tl.load(lengths + row).to(tl.int32)
     carried = tl.zeros([BLOCK], tl.float32)
