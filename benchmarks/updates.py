@@ -1,0 +1,135 @@
+"""Whole policy updates, as the shipped recipes set them: against the textbook, and the environment's share.
+
+The learning rate is made negligible, which changes no cost and keeps reply lengths where they were set. An
+untrained model's greedy replies never end, so both sides cut them off at the corpus's mean length; and its
+dialogues run dry at once, so before each update both are handed real ones to continue.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from benchmarks.baseline import padded
+from benchmarks.baseline_update import TextbookUpdate
+from benchmarks.peers import in_each_precision, textbook
+from benchmarks.report import DEFAULTS
+from benchmarks.workload import UntrainedWorkshop, Workload
+from rejoinder.corpora.utterances import Utterances
+from rejoinder.envs import prompts
+from rejoinder.envs.speakers import ModelSpeaker
+from rejoinder.experiments.environments import build_env
+from rejoinder.rewards.catalogue import parse_terms
+from rejoinder.rewards.coherence import BANK
+from rejoinder.rewards.mixture import Mixture
+from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
+
+UPDATES = 8
+"""A multiple of the recipes' intervals between discriminator updates."""
+
+
+def trainer(load: Workload, recipe: str) -> PolicyGradientTrainer:
+    shape, settings = load.recipe(recipe)
+    settings = settings.changed(
+        learning_rate=1e-9,
+        max_tokens=settings.max_tokens or shape.max_tokens,
+        prompts=load.scaled(settings.prompts),
+        supervised_tokens=load.scaled(settings.supervised_tokens),
+    )
+    policy = load.policy(shape.changed(max_tokens=round(load.mean_length)), load.prior(settings.decoding))
+    workshop = UntrainedWorkshop(load, policy)
+    terms = [t for t in parse_terms(settings.reward) if policy.labels or "labels" not in t.reward.needs]
+    env = build_env(workshop, Mixture(terms, workshop), settings)
+    return PolicyGradientTrainer(policy, env, load.train, load.data.held_out, settings)
+
+
+def policy_update(load: Workload) -> None:
+    ours = trainer(load, "self-play")
+    settings, env, lengths = ours.settings, ours.env, defaultdict(list)
+    model = textbook(load, ours.policy.shape, load.prior(settings.decoding))
+    bank = load.histories(load.prompts(BANK, 0).context)
+    baseline = TextbookUpdate(model, settings, env.mixture, word_ids(load), bank)
+    own = max(1, round(settings.prompts * settings.own_prompts))
+
+    @cache
+    def inputs(step: int) -> tuple[Any, ...]:
+        context, real = load.prompts(settings.prompts, step).context, ours.feed.batch(step)[0]
+        histories = load.histories(context)
+        supervised = model.collate(load.histories(real.context)), padded(load.ids(real.replies), load.device)
+        return context[:own].asking(-1), histories[:own], histories[own:], supervised
+
+    def update(step: int) -> float:
+        env.prompts.going = inputs(step)[0]
+        ours.update(step)
+        lengths["ours"] += env.spoken[0].replies.lengths.tolist()
+        return 1
+
+    def theirs(step: int) -> float:
+        lengths["textbook"] += map(len, baseline(*inputs(step)[1:], ours.policy.max_tokens))
+        return 1
+
+    timings = load.clock.race({"ours": update, "textbook": in_each_precision(load, model, theirs)}, inputs)
+    case = f"The self-play recipe: {settings.prompts} prompts, {settings.samples} samples each"
+    load.report.timings(case, "updates", timings)
+    load.lengths(lengths)
+    name = f"A policy update, over the textbook {type(model.decoder).__name__}"
+    load.report.ratio(DEFAULTS, name, *timings.values(), 2 if load.lstm else 10)
+
+
+def word_ids(load: Workload) -> set[int]:
+    """The ids that are not punctuation."""
+    ids = torch.arange(len(load.data.vocabulary))
+    mask = load.data.vocabulary.word_mask(Utterances(ids[None], torch.tensor([len(ids)])))
+    return set(ids[mask[0]].tolist())
+
+
+class _Ledger:
+    """Charges each moment to the innermost of the watched calls that are running."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self.now, self.accounts, self.since = now, ["outside"], now()
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    def _settle(self) -> None:
+        now = self.now()
+        self.seconds[self.accounts[-1]] += now - self.since
+        self.since = now
+
+    def watch(self, account: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def watched(*arguments: Any, **options: Any) -> Any:
+            self._settle()
+            self.accounts.append(account)
+            try:
+                return function(*arguments, **options)
+            finally:
+                self._settle()
+                self.accounts.pop()
+
+        return watched
+
+
+def environment_share(load: Workload) -> None:
+    for recipe in ("controllable", "self-play"):
+        ours, ledger = trainer(load, recipe), _Ledger(load.clock.now)
+        env, count = ours.env, load.scaled(UPDATES)
+        watched = [(env, name, name) for name in ("reset", "step", "rollout")]
+        watched += [(Mixture, "__call__", "rewards"), (ModelSpeaker, "direct", "prompt generation")]
+        watched += [(prompts, name, "prompt generation") for name in ("generate", "choose_labels")]
+        with ExitStack() as patches:
+            for owner, name, account in watched:
+                patches.enter_context(patch.object(owner, name, ledger.watch(account, getattr(owner, name))))
+            for step in range(-count // 2, count):
+                if step == 0:
+                    ledger.seconds.clear()  # the updates so far were the warm-up
+                if isinstance(env.prompts, prompts.OwnPrompts):
+                    env.prompts.going = load.prompts(env.count, abs(step)).context.asking(-1)
+                ledger.watch("decoding and learning", ours.update)(step % count)
+        seconds = {name: taken for name, taken in ledger.seconds.items() if name != "outside"}
+        parts = ", ".join(f"{name} {1e3 * taken / count:.1f}" for name, taken in seconds.items())
+        load.report.note(f"ms an update of the {recipe} recipe: {parts}")
+        share = sum(seconds[name] for name in ("reset", "step", "rollout")) / sum(seconds.values())
+        load.report.figure(f"{type(env).__name__}'s own share of a {recipe} update", 100 * share, "%", 3)
