@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks.baseline import END, START, descend, padded
+from benchmarks.baseline import END, START, padded
 from benchmarks.peers import installed, precisions
 from benchmarks.report import DEFAULTS, EQUAL
 from benchmarks.supervised import PLAIN, trainer, updates
@@ -27,6 +27,9 @@ from rejoinder.settings.decoding import Decoding
 from rejoinder.settings.model import Architecture
 
 BEAM, CONTEXTS = 5, 64
+ACCUMULATED = 32
+"""Joey takes each batch this many rows at a time, as with its `batch_multiplier`: taken whole, the padding
+makes it slower and costs gigabytes."""
 
 
 def _joey(load: Workload, shape: Architecture) -> nn.Module:
@@ -76,13 +79,23 @@ def seq2seq_training(load: Workload) -> None:
     model = _joey(load, shape).train()
     optimiser = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
     equal, default = trainer(load, shape, schedule), trainer(load, *load.plan("seq2seq"))
-    batch = cache(lambda step: _batch(load, equal.feed.batch(step)[0], shape.context_turns, True))
+
+    @cache
+    def batch(step: int) -> list[Any]:
+        context, replies = equal.feed.batch(step)[0]
+        parts = [slice(start, start + ACCUMULATED) for start in range(0, len(replies), ACCUMULATED)]
+        return [_batch(load, Batch(context[p], replies[p]), shape.context_turns, True) for p in parts]
 
     def update(precision: str, step: int) -> float:
-        with mixed_precision(load.device, precision):
-            loss = model(return_type="loss", **vars(batch(step)))[0]
-        descend(model, optimiser, loss / batch(step).ntokens)
-        return batch(step).ntokens
+        tokens = sum(part.ntokens for part in batch(step))
+        optimiser.zero_grad()
+        for part in batch(step):
+            with mixed_precision(load.device, precision):
+                loss = model(return_type="loss", **vars(part))[0]
+            (loss / tokens).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+        optimiser.step()
+        return tokens
 
     sides: dict[str, Side] = {"ours, defaults": updates(default), "ours, equal": updates(equal)}
     sides["Joey NMT"] = {kind: partial(update, kind) for kind in precisions(load)}

@@ -21,7 +21,7 @@ from rejoinder.runtime.seeds import random_for
 from rejoinder.settings.decoding import SAMPLE
 from rejoinder.trainers.completions import action_values
 
-SAMPLED = 256
+SAMPLED = 128
 DIALOGUES, TURNS = 64, 6
 VALUED, ROLLOUTS = 32, 5
 

@@ -1,6 +1,5 @@
 """Our SRU layers against the `sru` package, and against their matrix products alone."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -27,11 +26,9 @@ def sru_layers(load: Workload) -> None:
     except Skipped as reason:
         package = None
         load.report.note(f"sru skipped: {reason}")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="sru")
-        for width, rows in ROWS.items():
-            for training in (False, True):
-                _compare(load, package, width, load.scaled(rows), training)
+    for width, rows in ROWS.items():
+        for training in (False, True):
+            _compare(load, package, width, load.scaled(rows), training)
 
 
 def _compare(

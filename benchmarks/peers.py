@@ -25,8 +25,8 @@ def installed(name: str) -> ModuleType:
         raise Skipped(f"the peer {package} is not installed; `make bench` installs it")
     # Importing sru runs ninja, which lies beside this Python even if its environment is not activated.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    with warnings.catch_warnings(action="ignore"):
-        return import_module(name)
+    warnings.filterwarnings("ignore", module=package)
+    return import_module(name)
 
 
 def precisions(load: Workload, offered: tuple[str, ...] = PRECISIONS[:2]) -> tuple[str, ...]:

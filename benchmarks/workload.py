@@ -115,7 +115,8 @@ class Workload:
         data = self.data
         shape, _ = self.plan("ncm" if data.labels else "hred")
         origin = Origin(data.corpus.name, data.corpus.fingerprint, CorpusSettings(), data.median_words)
-        card = Card(shape, self.size, origin, data.label_set, data.labels, {"command": "pretrain"})
+        job = {"command": "pretrain", "seed": 0, "settings": {}}
+        card = Card(shape, self.size, origin, data.label_set, data.labels, job)
         directory.mkdir(parents=True, exist_ok=True)
         save_model(directory, card, self.policy(shape, self.prior()))
         return directory
