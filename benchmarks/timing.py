@@ -97,7 +97,8 @@ class Clock:
         for precision, work in side.items():
             try:
                 calls = [call(work, 0)]
-                slow = slow if timing.trials else calls[0][1] > SLOW
+                if not timing.trials:  # on CUDA a slow first call is only the libraries loading
+                    slow = self.device.type == "cpu" and calls[0][1] > SLOW
                 if not slow:
                     # On a new batch, as in the rounds: bfloat16 pays for each shape that it has not met.
                     calls = self._repeat(call, work, self.rounds + 1)
