@@ -44,7 +44,9 @@ def trainer(load: Workload, recipe: str) -> PolicyGradientTrainer:
     workshop = UntrainedWorkshop(load, policy)
     terms = [t for t in parse_terms(settings.reward) if policy.labels or "labels" not in t.reward.needs]
     env = build_env(workshop, Mixture(terms, workshop), settings)
-    return PolicyGradientTrainer(policy, env, load.train, load.data.held_out, settings)
+    return PolicyGradientTrainer(
+        policy, env, load.train, load.data.held_out, settings, reference=workshop.frozen("forward").policy
+    )
 
 
 def policy_update(load: Workload) -> None:

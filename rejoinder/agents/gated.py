@@ -18,8 +18,8 @@ from rejoinder.agents.layers import column_sums, linear, room, rounded
 def recur(
     given: Tensor, weight: Tensor, bias: Tensor, last: Tensor, kept: Tensor, sizes: list[int]
 ) -> tuple[Tensor, Tensor]:
-    """From the inputs' product `given` [tokens, gates * width], packed, and each row's `last` output and `kept`
-    state, which are one in a GRU. Returns the outputs, and the final kept state without gradients."""
+    """From the inputs' packed product `given` [tokens, gates * width], and each row's `last` output and
+    `kept` state, which are one in a GRU. Returns the outputs, and the final kept state without gradients."""
     return _Recurrence.apply(given, weight, bias, last, kept, sizes)
 
 

@@ -13,6 +13,7 @@ from rejoinder.agents.lexicon import CUTOFFS, Lexicon
 from rejoinder.agents.packing import Packing
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import Utterances
+from rejoinder.runtime.devices import once
 from rejoinder.settings.model import Architecture
 
 ATTENDED = 48
@@ -26,6 +27,9 @@ class Reading(NamedTuple):
     """[rows, tokens, width]: the token states of the last two turns."""
     visible: Tensor | None = None
     """[rows, tokens]"""
+
+    def rows(self, rows: Tensor) -> "Reading":
+        return Reading(self.summary[rows], *(None if part is None else part[rows] for part in self[1:]))
 
 
 class Reader(nn.Module):
@@ -53,14 +57,27 @@ class Reader(nn.Module):
         """[rows, width]: one vector for each."""
         return self._read(utterances)[0]
 
+    def _turns(self, pool: Utterances) -> Tensor:
+        """`utterances`, but while the weights stand still, the turns of the last call are not read again.
+        So a simulated dialogue has each turn read once, however long it stays in the context."""
+        if torch.is_grad_enabled() or self.training or not pool.tokens.is_cpu:
+            return self.utterances(pool)
+        last, keys = once(self, "turns", lambda: [{}, self.speakers[:0]]), pool.keys()
+        places, vectors = last
+        if fresh := {key: row for row, key in enumerate(keys) if key not in places}:
+            places = places | {key: len(vectors) + place for place, key in enumerate(fresh)}
+            vectors = torch.cat([vectors, self.utterances(pool[torch.tensor([*fresh.values()])])])
+        last[:] = {key: row for row, key in enumerate(keys)}, vectors[[places[key] for key in keys]]
+        return last[1]
+
     def forward(self, context: Context, attend: bool = False) -> Reading:
         context = context.recent(self.context_turns)
         # An empty turn ends the pool, so that even a batch of openers has something to read.
         pool = Utterances.cat([context.pool, Utterances.of([()], context.device)])
+        if not attend:
+            return Reading(self._over_turns(self.dropout(self._turns(pool)), context))
         vectors, states, packing = self._read(pool)
         summary = self._over_turns(self.dropout(vectors), context)
-        if not attend:
-            return Reading(summary)
         history = F.pad(context.history, (2, 0), value=ABSENT)[:, -2:]
         lengths = pool.lengths[history]
         back = torch.arange(min(ATTENDED, int(lengths.max())), device=context.device)

@@ -14,7 +14,7 @@ from rejoinder.agents.cells import stack
 from rejoinder.agents.layers import Dropout, Linear, Norm, Product
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.policy import Policy, State
-from rejoinder.agents.reader import Reader
+from rejoinder.agents.reader import Reader, Reading
 from rejoinder.agents.softmax import Softmax
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.vocabulary import Vocabulary
@@ -54,15 +54,20 @@ class RecurrentPolicy(Policy):
         self.output = Softmax(self.reader.lexicon)
 
     def start(self, context: Context) -> State:
-        reading = self.reader(context, attend=self.shape.policy == "seq2seq")
+        return self.begin(self.read(context), context.label)
+
+    def read(self, context: Context) -> Reading:
+        """The part of `start` that does not depend on the label."""
+        return self.reader(context, attend=self.shape.policy == "seq2seq")
+
+    def begin(self, reading: Reading, label: Tensor) -> State:
         condition, state = self.dropout(reading.summary), State()
         if self.labels:
             state["next_label"] = self.next_label(condition)
-            label = context.label
             if self.training:
                 label = label.masked_fill(torch.rand(len(label), device=label.device) < LABEL_DROPOUT, ABSENT)
             condition = torch.cat([condition, self.label_vectors.index_select(0, label + 1)], 1)
-        bridged = self.bridge(condition).view(len(context), -1, self.shape.width)
+        bridged = self.bridge(condition).view(len(label), -1, self.shape.width)
         state.update(condition=bridged[:, 0], cells=bridged[:, 1:])
         if reading.memory is not None and reading.visible is not None:
             state.update(memory=reading.memory, visible=reading.visible)

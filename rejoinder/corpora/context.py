@@ -98,9 +98,8 @@ class Context:
 
     def shared(self) -> "Context":
         """The same, with equal turns stored once."""
-        rows = (self.pool.tokens + 1) * self.pool.mask
         places: dict[bytes, int] = {}
-        which = [places.setdefault(row.tobytes(), index) for index, row in enumerate(rows.cpu().numpy())]
+        which = [places.setdefault(key, index) for index, key in enumerate(self.pool.keys())]
         return replace(self, history=self.history.new_tensor([*which, ABSENT])[self.history]).recent(
             self.slots
         )

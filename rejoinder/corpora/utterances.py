@@ -72,6 +72,11 @@ class Utterances:
     def to(self, device: torch.device | str) -> "Utterances":
         return Utterances(self.tokens.to(device), self.lengths.to(device))
 
+    def keys(self) -> list[bytes]:
+        """For each row, a value that is equal for equal utterances."""
+        rows = zip(self.tokens.cpu().numpy(), self.lengths.tolist(), strict=True)
+        return [row[:size].tobytes() for row, size in rows]
+
     def ids(self) -> list[list[int]]:
         """Each row's ids, without END."""
         sizes = (self.lengths - self.ended.long()).tolist()

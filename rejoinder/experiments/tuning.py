@@ -72,7 +72,10 @@ def train(
                 "Training by %s in the %s environment, on %s.", settings.algorithm, settings.env, mixture
             )
             show = partial(showcase, start.policy, *held_out)
-            trainer = PolicyGradientTrainer(start.policy, env, workshop.train, held_out, settings, show)
+            untuned = workshop.frozen("forward").policy if start.supervised_file == WEIGHTS else None
+            trainer = PolicyGradientTrainer(
+                start.policy, env, workshop.train, held_out, settings, show, untuned
+            )
             trainer.train(out, out.name)
             kept = trainer.watch.best.step if settings.on_collapse == "stop" else settings.steps
             card = replace(

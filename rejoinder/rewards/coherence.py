@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rejoinder.corpora.context import ABSENT, Context
+from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.rewards.base import Resources, Reward
 from rejoinder.runtime.seeds import random_for
@@ -38,6 +38,8 @@ class Coherence(Reward):
         }
         train = resources.train
         self.bank = train.batch(train.draw(train.replies, BANK, random_for("negatives"), run=1))
+        if self.forward:
+            self.read_bank = self.models["forward"].policy.read(self.bank.context)
         if self.backward:
             self.after_bank = self.models["backward"].after(self.bank.replies)
 
@@ -55,10 +57,8 @@ class Coherence(Reward):
         if self.forward:
             model = self.models["forward"]
             # The negatives ask for the same label, or obeying the label would pass for coherence.
-            labels = context.label[rows] if model.policy.labels else torch.full_like(rows, ABSENT)
-            pairs, which = torch.stack([drawn, labels]).unique(dim=1, return_inverse=True)
-            state = model.policy.start(self.bank.context[pairs[0]].asking(pairs[1]))
-            others = model.per_token(state, which, replies, rows)
+            state = model.policy.begin(self.read_bank.rows(drawn), context.label[rows])
+            others = model.per_token(state, torch.arange(len(rows), device=rows.device), replies, rows)
             total += self.forward * self._margin(model.reply_given_context(context, replies), others)
         if self.backward:
             model = self.models["backward"]

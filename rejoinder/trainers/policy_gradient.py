@@ -72,11 +72,13 @@ class PolicyGradientTrainer(Trainer):
         held_out: tuple[Examples, np.ndarray],
         settings: TrainSettings,
         show: Callable[[], dict[str, str]] = dict,
+        reference: Policy | None = None,
     ) -> None:
-        """`show` returns text to log at each review."""
+        """`show` returns text to log at each review. `reference` is a frozen copy of the starting policy,
+        if a reward has one, so that each context is read for both at once."""
         self.policy, self.env, self.settings, self.show = policy.eval(), env, settings, show
         self.steps, self.seed, self.device = settings.steps, settings.seed, policy.device
-        self.reference = copy.deepcopy(policy)
+        self.reference = reference or copy.deepcopy(policy)
         self.sampler = copy.deepcopy(policy) if settings.sampler_refresh > 1 else policy
         self.learner = Learner(policy, settings.learning_rate, precision=settings.precision)
         self.feed = Feed(

@@ -1,11 +1,15 @@
+from unittest import mock
+
 import pytest
 import torch
 from toys import POLICIES, every_reply, toy_context, toy_examples, toy_policy
 
 from rejoinder.agents.policy import Policy
+from rejoinder.agents.reader import Reader
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import END, Utterances
 from rejoinder.metrics.likelihood import perplexity
+from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.decoding import Decoding
 
 REPLIES = ["red", "blue gold gold ?", "teal mauve", "green pink red", "grey"]
@@ -122,3 +126,19 @@ def test_reading_contexts_and_replies_together_equals_reading_them_apart():
     context, replies = toy_context(policy), policy.vocabulary.encode(["teal", "blue", "red", "red", "pink"])
     apart = policy.reader(context).summary, policy.reader.utterances(replies)
     torch.testing.assert_close(policy.reader.with_replies(context, replies), apart, atol=1e-5, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_remembered_turns_give_what_reading_them_again_does():
+    policy = toy_policy("hred")
+    contexts = [toy_context(policy)]
+    for texts in (["red", "blue", "red", "gold ?", "teal"], ["pink pink", "red green", "grey", "?", "blue"]):
+        contexts.append(contexts[-1].then(policy.vocabulary.encode(texts)))
+    contexts += [contexts[-1], contexts[0][torch.tensor([3, 3, 1])]]
+    expected = [policy.start(context) for context in contexts]
+    with (
+        mixed_precision(policy.device, "float32"),
+        mock.patch.object(Reader, "_read", autospec=True, side_effect=Reader._read) as read,
+    ):
+        torch.testing.assert_close([policy.start(context) for context in contexts], expected)
+    assert [len(call.args[1]) for call in read.call_args_list] == [8, 2, 3]
