@@ -1,28 +1,41 @@
 """Real processes: killed at random moments, and several at once under torchrun."""
 
 import json
+import math
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
 import sys
-import time
+import tempfile
+import threading
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
+from itertools import cycle
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rejoinder
 
-DRIVER = Path(__file__).with_name("driver.py")
-KILLS = int(os.environ.get("REJOINDER_TEST_KILLS", 2))
+DRIVER, FORKER = Path(__file__).with_name("driver.py"), Path(__file__).with_name("forker.py")
+KILLS = int(os.environ.get("REJOINDER_TEST_KILLS", 8))
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
 PRETRAIN = "pretrain --width 16 --embedding 16 --batch-tokens 300 --max-tokens 8 --precision float32"
 TRAIN = (
     "--prompts 5 --discriminator-batch 7 --supervised-tokens 200 --precision float32 --on-collapse continue"
 )
+RECIPE = """
+pretrained = { width = 16, embedding = 16, batch_tokens = 200, max_tokens = 6, steps = 6 }
+tuned = { from = "pretrained", reward = "discriminator", prompts = 4, steps = 6, on_collapse = "continue" }
+evaluate = { measure = "perplexity" }
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -55,28 +68,108 @@ def files(path):
     return rejoinder.load_model(path).card.files
 
 
-def test_sigkill_at_random_moments_leaves_the_uninterrupted_weights(ncm, tmp_path):
-    command = (
-        f"train {ncm} --reward discriminator --reward reuse {TRAIN} --steps {4 * KILLS + 24} --out {tmp_path}"
-    )
-    finish(start([sys.executable], f"{command}/whole"))
-    chance, mid_save = random.Random(0), 0
-    for kill in range(KILLS):
-        process = start([sys.executable], f"{command}/killed")
-        for _ in range(chance.randint(2, 3)):
-            assert process.stdout.readline()
-        deadline = time.monotonic() + (5 if kill % 2 else chance.random() * 0.03)
-        partial = tmp_path / "killed" / f".checkpoint.safetensors.{process.pid}.partial"
-        while time.monotonic() < deadline and not (kill % 2 and partial.exists()):
-            pass
-        process.kill()
-        process.communicate()
-        assert process.returncode == -signal.SIGKILL
-        mid_save += partial.exists()
-    print(f"{mid_save} of {KILLS} kills came in the middle of a save")
-    finish(start([sys.executable], f"{command}/killed"))
-    assert files(tmp_path / "killed") == files(tmp_path / "whole")
-    assert not list((tmp_path / "killed").glob(".*.partial"))
+def dialogue(number):
+    texts = [f"is it {number} ?", f"it is {number % 7} or {number % 11} .", f"why {number % 5} ?", f"see {number} ."]
+    return {"turns": [{"text": text, "act": "question" if "?" in text else "inform"} for text in texts]}
+
+
+@pytest.fixture
+def forked(tmp_path):
+    """Runs a command, and calls `at(moment, kill)` whenever it pauses. Returns its status and messages."""
+    log = tmp_path / "log"
+    with (
+        log.open("a") as errors,
+        subprocess.Popen(
+            [sys.executable, FORKER], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True
+        ) as forker,
+    ):
+
+        def run(command, at=lambda moment, kill: None):
+            log.write_text("")
+            print(command, file=forker.stdin, flush=True)
+            while (words := forker.stdout.readline().split()) and words[0] != "started":
+                pass  # the last words of a killed sweep's trial
+            assert words, log.read_text()
+
+            def kill(pid=int(words[1])):
+                with suppress(ProcessLookupError):
+                    os.killpg(pid, signal.SIGKILL)
+
+            while (words := forker.stdout.readline().split())[0] != "ended":
+                at(words[0], kill)
+                print(file=forker.stdin, flush=True)
+            return int(words[1]), log.read_text()
+
+        yield run
+
+
+class Killer:
+    """Lets `moments` pass. Then kills in the next save, or at the next moment, or up to 30 ms after it."""
+
+    def __init__(self, moments, when, chance):
+        self.left, self.when, self.delay, self.timer = moments, when, chance.uniform(0, 0.03), None
+
+    def __call__(self, moment, kill):
+        self.left -= 1
+        if self.left > 0 or self.timer or (self.when == "save" and moment != "save"):
+            return
+        self.timer = threading.Timer(self.delay if self.when == "later" else 0, kill)
+        self.timer.start()
+        if self.when != "later":
+            self.timer.join()
+
+
+def outcome(out):
+    """Every model's and helper's weights, the steps of every curve, and whatever was left lying about."""
+    weights = {path.relative_to(out): sha256(path.read_bytes()).digest() for path in out.rglob("*.safetensors")}
+    steps = {}
+    for folder in {path.parent for path in out.rglob("events.out.*")}:
+        events = EventAccumulator(str(folder)).Reload()
+        for tag in events.Tags()["scalars"]:
+            steps[folder.relative_to(out), tag] = [event.step for event in events.Scalars(tag)]
+    return weights, steps, [*out.rglob("*.partial"), *out.rglob("job.json")]
+
+
+def test_sigkill_at_random_moments_leaves_the_uninterrupted_weights(forked, tmp_path):
+    corpus, recipe, model = tmp_path / "corpus.jsonl", tmp_path / "recipe.toml", tmp_path / "pretrain-whole"
+    corpus.write_text("".join(json.dumps(dialogue(number)) + "\n" for number in range(100)))
+    recipe.write_text(RECIPE)
+    tuning = f"{model} {TRAIN} --reward discriminator"
+    commands = {
+        "pretrain": f"{PRETRAIN} --corpus {corpus} --steps 12",
+        "train": f"train {tuning} --reward reuse --algorithm ppo --env dialogue --kl-target 1 --steps 12",
+        "run": f"run {recipe} --corpus {corpus}",
+        "sweep": f"sweep {tuning} --reward length=0,1 --steps 4 --jobs 1 --rank-by perplexity",
+    }
+    # A command leaves its helpers in the model, and the next should have to train them too.
+    forget_helpers = partial(shutil.rmtree, model / "helpers", ignore_errors=True)
+    chance, whens = random.Random(KILLS), cycle(["save", "later", "change"])
+    when = next(whens)
+    for index, (name, command) in enumerate(commands.items()):
+        whole, moments = tmp_path / f"{name}-whole", []
+        forget_helpers()
+        status, log = forked(f"{command} --out {whole}", lambda moment, _, seen=moments: seen.append(moment))
+        assert status == 0, log
+        expected, wanted = outcome(whole), len(range(index, KILLS, len(commands)))
+        assert expected[0] and expected[1] and not expected[2]
+        kills = saves = mid_save = 0
+        while kills < wanted:
+            forget_helpers()
+            out, status = Path(tempfile.mkdtemp(prefix=name, dir=tmp_path)), -signal.SIGKILL
+            while status == -signal.SIGKILL:
+                wait = chance.randint(1, len(moments) * 2 // 3) if kills < wanted else math.inf
+                before, killer = set(tmp_path.rglob("*.partial")), Killer(wait, when, chance)
+                status, log = forked(f"{command} --out {out}", killer)
+                if killer.timer:
+                    killer.timer.join()
+                if status == -signal.SIGKILL:
+                    mid_save += bool(set(tmp_path.rglob("*.partial")) - before)
+                    kills, saves, when = kills + 1, saves + (when == "save"), next(whens)
+            # A kill can also come just after the work is done.
+            assert status == 0 or "already holds a result." in log, log
+            assert outcome(out) == expected
+        print(f"{name}: {kills} kills, {mid_save} of them in the middle of a save")
+        assert mid_save >= saves
 
 
 def test_two_ranks_give_the_update_and_the_dialogues_of_one(tmp_path):
