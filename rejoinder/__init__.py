@@ -7,7 +7,7 @@ importing torch takes over a second.
 from importlib import import_module
 from typing import Any
 
-import gymnasium
+from rejoinder.registration import register_environments
 
 _EXPORTS = {
     "errors": ("RejoinderError", "Collapsed"),
@@ -46,7 +46,4 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"rejoinder.{_HOMES[name]}"), name)
 
 
-for _env in ("token", "dialogue"):
-    gymnasium.register(
-        f"rejoinder/{_env.title()}-v0", "rejoinder.experiments.environments:make", kwargs={"env": _env}
-    )
+register_environments()
