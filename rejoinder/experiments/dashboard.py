@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.tensorboard.summary import hparams
+from torch.utils.tensorboard.summary import hparams, image
 
 from rejoinder.corpora.vocabulary import SPECIALS
 from rejoinder.experiments.glossary import SECTIONS
 from rejoinder.experiments.model import CARD, Card, Model, read_card
-from rejoinder.runtime.board import literal, postscript, read_curves
+from rejoinder.runtime.board import postscript, read_curves
 from rejoinder.runtime.files import new_file
 from rejoinder.runtime.terminal import plain
 
@@ -29,15 +29,15 @@ HARMLESS = str.maketrans({"<": "‹", ">": "›", "&": "＆", '"': "”", "\t": 
 def log_model(model: Model) -> None:
     """Adds the HParams row and the projector's words to the events in the model's directory."""
     step, curves = model.card.steps_kept, read_curves(model.directory)
-    with postscript(model.directory, "model") as writer:
+    with postscript(model.directory, "model") as board:
         # Given a list of columns, TensorBoard would use one run's for all. Without, it takes their union.
         _, start, end = hparams(dict(_settings(model.card)), {})
         for summary in (start, end):
-            writer._get_file_writer().add_summary(summary)
+            board.add(summary)
         for tag, curve in curves.items():
             if tag.startswith("validation/"):
                 kept = step if step in curve else max(curve)
-                writer.add_scalar(tag.replace("validation/", "final/"), curve[kept], step)
+                board.scalars({tag.replace("validation/", "final/"): curve[kept]}, step)
     _project(model)
 
 
@@ -77,13 +77,13 @@ def log_evaluation(results: dict[str, Any]) -> None:
         step = read_card(directory).steps_kept
         beam = f", with a beam of {results['beam']}" if "beam" in results else ""
         lines = [f"{results['pairs']:,} replies of the {results['split']} split{beam}"]
-        with postscript(directory, "evaluation") as writer:
+        with postscript(directory, "evaluation") as board:
             for section, figures in SECTIONS.items():
                 for figure in figures:
                     if figure.headline and (value := entry.get(figure.key)) is not None:
-                        writer.add_scalar(f"evaluation/{figure.key}", value, step)
+                        board.scalars({f"evaluation/{figure.key}": value}, step)
                         lines.append(f"{f'{section}: {figure.title}':<40}{value:>10.{figure.digits}f}")
-            writer.add_text("evaluation/summary", literal("\n".join(lines)), step)
+            board.text("evaluation/summary", "\n".join(lines), step)
             if report := entry.get("labels_any"):
                 picture = charts.pixels(charts.confusion(report))
-                writer.add_image("evaluation/confusion", picture, step, dataformats="HWC")
+                board.add(image("evaluation/confusion", picture, dataformats="HWC"), step)

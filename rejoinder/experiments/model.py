@@ -19,9 +19,9 @@ from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.envs.speakers import label_index
 from rejoinder.errors import RejoinderError
-from rejoinder.runtime.devices import choose_device
-from rejoinder.runtime.files import read_json, write_json
-from rejoinder.runtime.tensors import load_tensors, save_tensors
+from rejoinder.runtime.devices import choose_device, mixed_precision
+from rejoinder.runtime.files import checksum, json_bytes, read_json, write_together
+from rejoinder.runtime.tensors import load_tensors, tensor_bytes
 from rejoinder.runtime.workspace import JOB
 from rejoinder.settings.base import Settings
 from rejoinder.settings.corpus import CorpusSettings
@@ -30,6 +30,8 @@ from rejoinder.settings.model import MOST_CONTEXT_TURNS, Architecture
 from rejoinder.settings.pretrain import Size
 
 FORMAT = 1
+MANY_ROWS = 128
+"""With fewer, bfloat16 costs more in rounding the weights and preparing kernels than it saves."""
 CARD, VOCABULARY, WEIGHTS, SUPERVISED = (
     "model.json",
     "vocabulary.json",
@@ -116,8 +118,9 @@ class Model:
             return []
         random, context = np.random.default_rng(seed), self.context(histories, acts)
         noise = torch.from_numpy(random.random(len(context))).to(context.device)
-        context = choose_labels(self.policy, context, noise if decoding.decode == "sample" else None)
-        texts = self.vocabulary.texts(generate(self.policy, context, decoding, random, backward))
+        with mixed_precision(context.device, "auto" if len(context) >= MANY_ROWS else "float32"):
+            context = choose_labels(self.policy, context, noise if decoding.decode == "sample" else None)
+            texts = self.vocabulary.texts(generate(self.policy, context, decoding, random, backward))
         labels = [self.labels[label] if label != ABSENT else None for label in context.label.tolist()]
         return list(zip(texts, labels, strict=True))
 
@@ -133,18 +136,17 @@ class Model:
 
 def save_model(directory: Path, card: Card, policy: Policy, supervised: Policy | None = None) -> None:
     """The card goes last, and vouches for the other files."""
-    write_json(directory / VOCABULARY, policy.vocabulary.words)
-    save_tensors(directory / WEIGHTS, policy.state_dict())
+    contents = {VOCABULARY: json_bytes(policy.vocabulary.words), WEIGHTS: tensor_bytes(policy.state_dict())}
     if supervised is not None:
-        save_tensors(directory / SUPERVISED, supervised.state_dict())
-    names = [VOCABULARY, WEIGHTS, *([SUPERVISED] if supervised is not None else [])]
+        contents[SUPERVISED] = tensor_bytes(supervised.state_dict())
     versions = {
         "rejoinder": version("rejoinder"),
         "torch": str(torch.__version__),
         "python": platform.python_version(),
     }
-    files = {name: _sha256(directory / name) for name in names}
-    write_json(directory / CARD, {"format": FORMAT} | asdict(card) | {"files": files, "versions": versions})
+    files = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    contents[CARD] = json_bytes({"format": FORMAT} | asdict(card) | {"files": files, "versions": versions})
+    write_together({directory / name: content for name, content in contents.items()})
 
 
 def load_model(directory: str | Path, device: str | torch.device = "auto") -> Model:
@@ -201,12 +203,7 @@ def _policy(directory: Path, card: Card, vocabulary: Vocabulary, file: str) -> R
 def _verify(directory: Path, card: Card, name: str) -> None:
     if not (directory / name).is_file():
         raise RejoinderError(f"{directory / name} is missing.")
-    if _sha256(directory / name) != card.files.get(name):
+    if checksum(directory / name) != card.files.get(name):
         raise RejoinderError(
             f"{directory / name} is damaged or truncated: it is not the file that {CARD} describes."
         )
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as handle:
-        return hashlib.file_digest(handle, "sha256").hexdigest()

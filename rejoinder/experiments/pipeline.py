@@ -25,7 +25,7 @@ from rejoinder.experiments.tuning import train
 from rejoinder.rewards.catalogue import parse_terms
 from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import choose_device
-from rejoinder.runtime.files import read_json, write_json
+from rejoinder.runtime.files import read_record, write_json
 from rejoinder.runtime.terminal import log
 from rejoinder.runtime.workspace import locked, refuse_foreign
 from rejoinder.settings.corpus import CorpusSettings
@@ -142,11 +142,7 @@ def _check_tuning(
 
 
 def _claim(out: Path, plan: Recipe, overwrite: bool) -> None:
-    if (
-        (out / RUN).exists()
-        and not overwrite
-        and (made_by := read_json(out / RUN).get("recipe")) != plan.name
-    ):
+    if not overwrite and (made_by := read_record(out / RUN).get("recipe", plan.name)) != plan.name:
         raise RejoinderError(f"{out} holds a run of {made_by}. Choose another --out, or pass --overwrite.")
     write_json(out / RUN, {"recipe": plan.name, "stages": [stage.name for stage in plan.stages]})
 
@@ -158,12 +154,14 @@ def _evaluated(
         "weights": {name: model.card.files[WEIGHTS] for name, model in models.items()},
         "settings": asdict(plan.evaluate),
     }
-    if (out / RESULTS).exists() and (stored := read_json(out / RESULTS)).get("job") == job:
+    if (stored := read_record(out / RESULTS)).get("job") == job:
         log.info("%s is already finished; these are its results.", out)
         return stored
     results = evaluate(list(models.values()), plan.evaluate, corpus=corpus, reading=reading)
     for name, entry in zip(models, results["models"], strict=True):
         entry |= {"stage": name, "published": plan.published.get(name, {})}
-    write_json(out / RESULTS, results := {"recipe": plan.name, **results, "job": job})
+    results = {"recipe": plan.name, **results, "job": job}
+    # First, because stored results mark the evaluation as done.
     log_evaluation(results)
+    write_json(out / RESULTS, results)
     return json.loads(json.dumps(results))

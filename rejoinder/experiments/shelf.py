@@ -2,7 +2,6 @@
 corpus, vocabulary or setting can never find an old one."""
 
 import os
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -16,10 +15,11 @@ from rejoinder.corpora.cache import cache_folder
 from rejoinder.corpora.examples import Batch, Examples
 from rejoinder.experiments.model import WEIGHTS, load_weights
 from rejoinder.runtime import ranks
-from rejoinder.runtime.files import digest, write_json
+from rejoinder.runtime.files import copy_folder, digest, remove, write_json
 from rejoinder.runtime.seeds import seed_for
-from rejoinder.runtime.tensors import save_tensors
-from rejoinder.runtime.workspace import workspace
+from rejoinder.runtime.tensors import is_whole, save_tensors
+from rejoinder.runtime.terminal import log
+from rejoinder.runtime.workspace import CHECKPOINT, JOB, workspace
 from rejoinder.settings.model import Architecture
 from rejoinder.settings.pretrain import Schedule
 from rejoinder.trainers.feed import Feed
@@ -64,10 +64,13 @@ class Shelf:
 
         def find() -> Path:
             for path in (home / folder for home in self.folders):
-                if (path / HELPER).exists():
+                if _is_ready(path):
                     return path
             path, (examples, turns, held_out, objective) = self.folders[0] / folder, lesson(network)
-            with workspace(path, HELPER, job, reuse=True, wait=True) as needed:
+            if (path / HELPER).exists() and not is_whole(path / WEIGHTS):
+                log.warning("%s is damaged, so it is trained again.", path)
+                remove(path)
+            with workspace(path, HELPER, job, overwrite=True, reuse=True, wait=True) as needed:
                 if needed:
                     feed = Feed(examples, turns, plan[1].batch_tokens, plan[0].context_turns, seed_for(name))
                     with torch.enable_grad(), torch.autocast(examples.device.type, enabled=False):
@@ -85,6 +88,15 @@ class Shelf:
         """Gives a new model the helpers that were used, so that they need not be trained again."""
         for path in self.used:
             if path.parent not in Shelf([model]).folders:
-                (model / HELPERS / path.name).mkdir(parents=True, exist_ok=True)
-                for name in (WEIGHTS, HELPER):
-                    shutil.copyfile(path / name, model / HELPERS / path.name / name)
+                copy_helper(path, model)
+
+
+def copy_helper(helper: Path, home: Path) -> None:
+    if not _is_ready(target := home / HELPERS / helper.name):
+        copy_folder(helper, [WEIGHTS, HELPER], target)
+
+
+def _is_ready(helper: Path) -> bool:
+    """A checkpoint or a job beside the weights means that its training has yet to end."""
+    unfinished = any((helper / name).exists() for name in (JOB, CHECKPOINT))
+    return (helper / HELPER).exists() and is_whole(helper / WEIGHTS) and not unfinished

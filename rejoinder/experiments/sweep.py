@@ -6,8 +6,7 @@ trial. So it is complete in itself, and the original model is only read.
 
 import json
 import os
-import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -18,14 +17,14 @@ from rejoinder.experiments.judges import Judges
 from rejoinder.experiments.model import CARD, WEIGHTS, Model, load_model
 from rejoinder.experiments.report import REPORT, write_report
 from rejoinder.experiments.report.contents import SWEEP
-from rejoinder.experiments.shelf import HELPER, HELPERS, RUN, Shelf
+from rejoinder.experiments.shelf import RUN, Shelf, copy_helper
 from rejoinder.experiments.sweep_grid import Axis, points, read_axes, train_command
 from rejoinder.experiments.sweep_ranking import measuring, objectives, ranked
 from rejoinder.experiments.sweep_trial import START, Trial
 from rejoinder.experiments.sweep_workers import run_trials, seats
 from rejoinder.experiments.workshop import Workshop
 from rejoinder.rewards.plugins import source_digest
-from rejoinder.runtime.files import remove, replacing, write_json
+from rejoinder.runtime.files import copy_folder, remove, write_json
 from rejoinder.runtime.terminal import log
 from rejoinder.runtime.workspace import locked, workspace
 from rejoinder.settings.corpus import CorpusSettings
@@ -137,7 +136,7 @@ def _claim(out: Path, job: dict[str, Any], source: Model, overwrite: bool) -> No
         if fresh:
             for path in [out / START, out / REPORT, out / "logs", *out.glob("*seed=[0-9]*")]:
                 remove(path)
-            _copy(source.directory, [*source.card.files, CARD], out / START)
+            copy_folder(source.directory, [*source.card.files, CARD], out / START)
             write_json(out / RUN, {"recipe": "sweep"})
             write_json(out / SWEEP, {"job": job})
 
@@ -154,16 +153,7 @@ def _share_helpers(out: Path, workshop: Workshop, axes: Sequence[Axis], measures
     if measures.measure in ("all", "replies") and model.labels and judges.labels:
         _ = judges.judge
     for path in workshop.shelf.used | judges.shelf.used:
-        if not (out / HELPERS / path.name).exists():
-            _copy(path, [WEIGHTS, HELPER], out / HELPERS / path.name)
-
-
-def _copy(source: Path, names: Iterable[str], target: Path) -> None:
-    with replacing(target) as scratch:
-        scratch.mkdir()
-        # The names come from a model's card, so only those that really are in its folder count.
-        for name in set(names) & {path.name for path in source.iterdir()}:
-            shutil.copyfile(source / name, scratch / name)
+        copy_helper(path, out)
 
 
 def _record(trial: Trial, keys: Sequence[str], failures: dict[str, str]) -> dict[str, Any]:

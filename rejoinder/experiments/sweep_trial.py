@@ -16,8 +16,9 @@ from rejoinder.experiments.dashboard import log_evaluation
 from rejoinder.experiments.evaluation import evaluate
 from rejoinder.experiments.model import CARD, read_card
 from rejoinder.experiments.tuning import train
-from rejoinder.runtime.files import read_json, write_json
+from rejoinder.runtime.files import read_record, write_json
 from rejoinder.runtime.memory import keep_freed_memory
+from rejoinder.runtime.workspace import locked
 from rejoinder.settings.base import Settings
 from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.evaluate import EvaluateSettings
@@ -43,6 +44,9 @@ class Trial(Settings):
     def run(self, device: str) -> None:
         data: dict[str, Any] = {"corpus": self.corpus, "reading": self.reading, "device": device}
         if self.training:
+            # If the last sweep was killed outright, its trial may still be saving.
+            with locked(self.directory, wait=True):
+                pass
             with suppress(Collapsed):
                 train(self.directory.with_name(START), self.directory, self.training, reuse=True, **data)
         if self.outcome() is None:
@@ -57,7 +61,7 @@ class Trial(Settings):
         card, path = read_card(self.directory), self.directory / EVALUATION
         if self.training and card.collapse:
             return {"status": "collapsed", "cause": card.collapse}
-        if path.exists() and (results := read_json(path)).get("settings") == asdict(self.measuring):
+        if (results := read_record(path)).get("settings") == asdict(self.measuring):
             return {"status": "finished", "figures": results["models"][0]}
         return None
 

@@ -1,20 +1,29 @@
-"""Writing to TensorBoard, and reading its curves back."""
+"""Writing to TensorBoard, and reading its curves back.
 
+Events are written here, not by `SummaryWriter`, whose thread dies with a traceback when the disk fills.
+"""
+
+import io
+import re
 import struct
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from torch.utils.tensorboard import SummaryWriter
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import summary
 
 from rejoinder.runtime import ranks
-from rejoinder.runtime.files import remove
+from rejoinder.runtime.files import remove, writing
 from rejoinder.runtime.terminal import plain
 from rejoinder.runtime.workspace import EVENTS
 
+FLUSH_SECONDS = 5.0
 LAYOUT = {
     "Is it learning?": {
         "Reward in training and on validation": ["^reward/total$", "^validation/reward$"],
@@ -45,35 +54,51 @@ Curves = dict[str, dict[int, float]]
 class Board:
     """Writes nothing without a directory, or on any rank but the first."""
 
-    def __init__(self, directory: Path | None, first_step: int = 0) -> None:
-        """Whatever an interrupted run logged from `first_step` on is dropped."""
-        self.writer = None
-        if directory is not None and ranks.rank() == 0:
-            self.writer = SummaryWriter(str(directory), purge_step=first_step, flush_secs=10, max_queue=1000)
-            if first_step == 0:
-                self.writer.add_custom_scalars(
-                    {
-                        section: {title: ["Multiline", tags] for title, tags in charts.items()}
-                        for section, charts in LAYOUT.items()
-                    }
-                )
+    def __init__(self, directory: Path | None, first_step: int | None = 0, name: str = "training") -> None:
+        """Whatever an interrupted run logged from `first_step` on is dropped; with None, nothing is."""
+        self.path = _next_file(directory, name) if directory is not None and ranks.rank() == 0 else None
+        self._unwritten, self._flushed = io.BytesIO(), time.monotonic()
+        self._record(Event(file_version="brain.Event:2"))
+        if first_step is not None:
+            self._record(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
+        if first_step == 0:
+            layout = {
+                section: {title: ["Multiline", tags] for title, tags in charts.items()}
+                for section, charts in LAYOUT.items()
+            }
+            self.add(summary.custom_scalars(layout))
+        self.flush()
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
-        if self.writer:
-            for tag, value in values.items():
-                self.writer.add_scalar(tag, value, step)
+        self.add(Summary(value=[Summary.Value(tag=tag, simple_value=values[tag]) for tag in values]), step)
 
     def text(self, tag: str, text: str, step: int) -> None:
-        if self.writer:
-            self.writer.add_text(tag, literal(text), step)
+        self.add(summary.text(tag, literal(text)), step)
+
+    def add(self, content: Summary, step: int = 0) -> None:
+        self._record(Event(step=step, summary=content))
+        if time.monotonic() - self._flushed > FLUSH_SECONDS:
+            self.flush()
+
+    def _record(self, event: Event) -> None:
+        if self.path:
+            event.wall_time = time.time()
+            RecordWriter(self._unwritten).write(event.SerializeToString())
 
     def flush(self) -> None:
-        if self.writer:
-            self.writer.flush()
+        records, self._unwritten, self._flushed = self._unwritten.getvalue(), io.BytesIO(), time.monotonic()
+        if self.path and records:
+            with writing(self.path), self.path.open("ab") as handle:
+                handle.write(records)
 
     def close(self) -> None:
-        if self.writer:
-            self.writer.close()
+        self.flush()
+
+
+def _next_file(directory: Path, name: str) -> Path:
+    # Files are read in the order of their names, so a new one sorts last even if this clock is behind.
+    stamps = [int(stamp) for path in directory.glob(EVENTS) for stamp in re.findall(r"\d+", path.name)[:1]]
+    return directory / EVENTS.replace("*", f"{max(int(time.time()), max(stamps, default=0) + 1):010}.{name}")
 
 
 def literal(text: str) -> str:
@@ -81,13 +106,12 @@ def literal(text: str) -> str:
     return "\n".join("    " + line for line in plain(text).splitlines())
 
 
-@contextmanager
-def postscript(directory: Path, name: str) -> Iterator[SummaryWriter]:
+def postscript(directory: Path, name: str) -> AbstractContextManager[Board]:
     """Adds to a finished run's events, purging none. It replaces an earlier postscript of the same name."""
-    for path in directory.glob(f"{EVENTS}.{name}"):
+    earlier, board = list(directory.glob(f"{EVENTS}.{name}")), Board(directory, None, name)
+    for path in earlier:
         remove(path)
-    with closing(SummaryWriter(str(directory), filename_suffix=f".{name}")) as writer:
-        yield writer
+    return closing(board)
 
 
 def read_curves(directory: Path) -> Curves:

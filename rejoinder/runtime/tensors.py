@@ -10,14 +10,26 @@ from safetensors.torch import save
 from torch import Tensor
 
 from rejoinder.errors import RejoinderError
-from rejoinder.runtime.files import replacing
+from rejoinder.runtime.files import write_together
+
+
+def tensor_bytes(tensors: Mapping[str, Tensor], notes: Any = None) -> bytes:
+    # Clones, because safetensors refuses tensors that share memory, as cuDNN's packed weights do.
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    return save(copies, metadata={"notes": json.dumps(notes)})
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
-    # Clones, because safetensors refuses tensors that share memory, as cuDNN's packed weights do.
-    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    with replacing(path) as scratch:
-        scratch.write_bytes(save(copies, metadata={"notes": json.dumps(notes)}))
+    write_together({path: tensor_bytes(tensors, notes)})
+
+
+def is_whole(path: Path) -> bool:
+    """Whether the file is there, and as long as its header says."""
+    try:
+        with safe_open(path, "pt"):
+            return True
+    except (SafetensorError, OSError):
+        return False
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:

@@ -13,12 +13,14 @@ from filelock import FileLock, Timeout
 
 from rejoinder.errors import RejoinderError
 from rejoinder.runtime import ranks
-from rejoinder.runtime.files import read_json, remove, write_json
+from rejoinder.runtime.files import checksum, read_record, remove, write_json
+from rejoinder.runtime.tensors import is_whole
 
 CHECKPOINT = "checkpoint.safetensors"
 EVENTS = "events.out.tfevents.*"
 JOB = "job.json"
 LOCK = ".lock"
+_AGAIN = "Pass --overwrite to start again."
 
 
 @contextmanager
@@ -64,30 +66,38 @@ def workspace(
     """
 
     def begin() -> bool:
-        running = read_json(directory / JOB) if (directory / JOB).exists() else None
-        finished = read_json(directory / result).get("job", {}) if (directory / result).exists() else None
-        if running == job:
+        _tidy(directory)
+        running, finished = read_record(directory / JOB), read_record(directory / result)
+        saved = (directory / CHECKPOINT).exists()
+        if saved and not (running and is_whole(directory / CHECKPOINT)):
+            refuse(f"{directory / (CHECKPOINT if running else JOB)} is damaged or truncated.", _AGAIN)
+        elif running == job:
             return True
-        if reuse and finished == job:
+        elif (directory / result).exists() and (damaged := _damaged(directory, result, finished)):
+            refuse(f"{directory / damaged} is damaged or missing.", _AGAIN)
+        elif reuse and finished.get("job") == job:
             return False
-        if finished is not None and not overwrite:
-            why = f", made with other settings ({_changes(finished, job)})" if finished != job else ""
-            raise RejoinderError(
-                f"{directory} already holds a result{why}. Choose another --out, or pass --overwrite."
-            )
-        if running is not None and (directory / CHECKPOINT).exists() and not overwrite:
-            raise RejoinderError(
-                f"{directory} holds an interrupted run with other settings ({_changes(running, job)}). "
-                "Repeat the original command to continue it, or pass --overwrite to start again."
+        elif finished:
+            changes = _changes(finished["job"], job)
+            why = f", made with other settings ({changes})" if changes else ""
+            refuse(f"{directory} already holds a result{why}.", "Choose another --out, or pass --overwrite.")
+        elif saved:
+            refuse(
+                f"{directory} holds an interrupted run with other settings ({_changes(running, job)}).",
+                "Repeat the original command to continue it, or pass --overwrite to start again.",
             )
         for path in [directory / CHECKPOINT, *directory.glob(EVENTS)]:
             remove(path)
         write_json(directory / JOB, job)
         return True
 
+    def refuse(why: str, advice: str) -> None:
+        if not overwrite:
+            raise RejoinderError(f"{why} {advice}")
+
     def end() -> None:
-        for path in [directory / JOB, directory / CHECKPOINT, *directory.glob(".*.partial")]:
-            remove(path)
+        remove(directory / JOB)
+        _tidy(directory)
 
     ranks.first_only(lambda: refuse_foreign(directory, JOB, result))
     with locked(directory, wait):
@@ -95,6 +105,21 @@ def workspace(
         yield needed
         if needed:
             ranks.first_only(end)
+
+
+def _tidy(directory: Path) -> None:
+    """Removes half-written files, and the checkpoint of a job that has ended."""
+    ended = [] if (directory / JOB).exists() else [directory / CHECKPOINT]
+    for path in [*ended, *directory.glob(".*.partial")]:
+        remove(path)
+
+
+def _damaged(directory: Path, result: str, record: Mapping[str, Any]) -> str | None:
+    """The result's own file, or one of those that it lists under "files", if that is not as written."""
+    files = record.get("files", {})
+    if not (isinstance(record.get("job"), dict) and isinstance(files, dict)):
+        return result
+    return next((name for name in files if checksum(directory / Path(name).name) != files[name]), None)
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:

@@ -69,7 +69,12 @@ def files(path):
 
 
 def dialogue(number):
-    texts = [f"is it {number} ?", f"it is {number % 7} or {number % 11} .", f"why {number % 5} ?", f"see {number} ."]
+    texts = [
+        f"is it {number} ?",
+        f"it is {number % 7} or {number % 11} .",
+        f"why {number % 5} ?",
+        f"see {number} .",
+    ]
     return {"turns": [{"text": text, "act": "question" if "?" in text else "inform"} for text in texts]}
 
 
@@ -121,7 +126,9 @@ class Killer:
 
 def outcome(out):
     """Every model's and helper's weights, the steps of every curve, and whatever was left lying about."""
-    weights = {path.relative_to(out): sha256(path.read_bytes()).digest() for path in out.rglob("*.safetensors")}
+    weights = {
+        path.relative_to(out): sha256(path.read_bytes()).digest() for path in out.rglob("*.safetensors")
+    }
     steps = {}
     for folder in {path.parent for path in out.rglob("events.out.*")}:
         events = EventAccumulator(str(folder)).Reload()
