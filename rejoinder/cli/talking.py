@@ -1,6 +1,7 @@
 """`generate` and `simulate`."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -67,8 +68,9 @@ def simulate(
     settings, decoding = settings.changed(), decoding.changed()
     from rejoinder.corpora.files import read_lines
     from rejoinder.experiments import simulation
+    from rejoinder.experiments.simulation_summary import Summary
 
-    summary = simulation.Summary()
+    summary = Summary()
     shown: list[dict[str, Any]] = []
     firsts = None if openers is None else read_lines(openers)
 
@@ -79,17 +81,17 @@ def simulate(
                 shown.append(dialogue)
             yield dialogue
 
-    dialogues = noted(
-        simulation.simulate(
-            model, partner, settings, decoding, openers=firsts, corpus=corpus, reading=reading, device=device
-        )
+    dialogues = simulation.simulate(
+        model, partner, settings, decoding, openers=firsts, corpus=corpus, reading=reading, device=device
     )
-    if out is None:
-        for _ in dialogues:
-            pass
-    else:
-        with json_lines_file(out, overwrite) as handle:
-            write_records(dialogues, handle)
+    # Closing ends the progress bar, so that an error gets a line of its own.
+    with closing(dialogues):
+        if out is None:
+            for _ in noted(dialogues):
+                pass
+        else:
+            with json_lines_file(out, overwrite) as handle:
+                write_records(noted(dialogues), handle)
     if json:
         return say_json(summary.figures())
     for dialogue in shown:

@@ -1,31 +1,27 @@
 """The `simulate` job: dialogues between one or two speakers, streamed a batch at a time."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Sequence
 from math import isnan
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from rejoinder.agents.decoding import choose_labels, generate
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.corpus import Corpus
-from rejoinder.corpora.tokeniser import is_word, tokenise
+from rejoinder.corpora.tokeniser import tokenise
 from rejoinder.envs.dialogue import DialogueEnv
 from rejoinder.envs.speakers import Speaker
 from rejoinder.errors import RejoinderError
 from rejoinder.experiments.environments import Partner, open_partner, script_of, speaker_for
-from rejoinder.experiments.model import Model, load_model
+from rejoinder.experiments.model import MANY_ROWS, Model, load_model
 from rejoinder.experiments.stored_rewards import IdleWorkshop
 from rejoinder.experiments.workshop import Workshop
-from rejoinder.metrics.diversity import distinct, reuse
-from rejoinder.metrics.endings import DULL_REPLIES, Stop
+from rejoinder.metrics.endings import Stop
 from rejoinder.rewards.mixture import Mixture
 from rejoinder.runtime import ranks
-from rejoinder.runtime.devices import choose_device
+from rejoinder.runtime.devices import choose_device, mixed_precision
 from rejoinder.runtime.seeds import random_for
 from rejoinder.runtime.terminal import log, progress
 from rejoinder.settings.corpus import CorpusSettings
@@ -36,8 +32,6 @@ DIALOGUES = 100
 BATCH, BATCH_TURNS = 512, 20_000
 """A batch holds at most this many dialogues, and this many turns."""
 PLAIN_TERMS = ("length=0", "repetition=0", "turn-repetition=0")
-SUMMARISED = 1000
-"""Diversity depends on the size of the sample, so it is taken over the first this many dialogues."""
 
 
 def simulate(
@@ -50,7 +44,7 @@ def simulate(
     corpus: Corpus | str | Path | None = None,
     reading: CorpusSettings | None = None,
     device: str = "auto",
-) -> Iterator[dict[str, Any]]:
+) -> Generator[dict[str, Any], None, None]:
     """Yields the records of a dialogue file. `model` answers the opener; `partner`, or `model` again, is the
     other side. Under torchrun the batches are shared out, and every rank yields all of them in order."""
     settings, decoding = (settings or SimulateSettings()).changed(), decoding.changed()
@@ -69,12 +63,15 @@ def simulate(
     mixture = workshop.mixture(settings.reward) if settings.reward else _own_mixture(workshop)
     size = max(1, min(BATCH, BATCH_TURNS // settings.turns))
     batches = range(0, count, size)
+    # Decided by the whole job, so that a dialogue is the same whichever rank plays it.
+    precision = "float32" if settings.precision == "auto" and count < MANY_ROWS else settings.precision
     with progress("simulation", count, unit="dialogue") as bar:
         for first in range(0, len(batches), ranks.count()):
             records = []
             for start in batches[first + ranks.rank() :][:1]:
                 texts = [firsts[index % len(firsts)] for index in range(start, min(start + size, count))]
-                records = _play(model, speakers, mixture, texts, start, settings)
+                with mixed_precision(model.policy.device, precision):
+                    records = _play(model, speakers, mixture, texts, start, settings)
             for part in ranks.gather(records):
                 yield from part
                 bar.update(len(part))
@@ -143,40 +140,3 @@ def _play(
         {"id": str(start + row + 1), "stop": Stop(stop).name.lower(), "turns": turns}
         for row, (stop, turns) in enumerate(zip(env.stops.tolist(), dialogues, strict=True))
     ]
-
-
-@dataclass
-class Summary:
-    """Totals over a stream of simulated dialogues, in bounded memory."""
-
-    stops: Counter[str] = field(default_factory=Counter)
-    replies: int = 0
-    sums: dict[str, list[float]] = field(default_factory=dict)
-    first: list[list[list[str]]] = field(default_factory=list)
-
-    def add(self, dialogue: dict[str, Any]) -> None:
-        replies = dialogue["turns"][1:]
-        self.stops[dialogue["stop"]] += 1
-        self.replies += len(replies)
-        for turn in replies:
-            for name, value in ({"total": turn["reward"]} | turn["terms"]).items():
-                pair = self.sums.setdefault(name, [0.0, 0])
-                pair[0] += value
-                pair[1] += 1
-        if len(self.first) < SUMMARISED:
-            self.first.append([tokenise(turn["text"]) for turn in replies])
-
-    def figures(self) -> dict[str, Any]:
-        count, replies = self.stops.total(), [reply for dialogue in self.first for reply in dialogue]
-        return {
-            "dialogues": count,
-            "replies_per_dialogue": self.replies / count,
-            "stops": dict(self.stops),
-            "distinct_1": distinct(replies, 1),
-            "distinct_2": distinct(replies, 2),
-            "dull_rate": float(
-                np.mean([" ".join(filter(is_word, reply)) in DULL_REPLIES for reply in replies])
-            ),
-            "reuse": reuse(self.first).value,
-            "rewards": {name: total / seen for name, (total, seen) in self.sums.items()},
-        }

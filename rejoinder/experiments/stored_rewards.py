@@ -16,7 +16,7 @@ from rejoinder.experiments.model import Model
 from rejoinder.experiments.shelf import N, Shelf
 from rejoinder.experiments.workshop import Workshop
 from rejoinder.rewards.catalogue import is_built_in, parse_term
-from rejoinder.rewards.mixture import Mixture
+from rejoinder.rewards.mixture import Mixture, Term
 
 
 def _refuse(*_: object) -> NoReturn:
@@ -42,12 +42,17 @@ class IdleWorkshop(Workshop):
     def stored_mixture(self) -> tuple[Mixture, list[str]]:
         """The terms that can be scored, and the names of those that cannot."""
         job = self.model.card.job
-        names, settings, usable = list(job.get("terms", {})), job["settings"], {}
-        for name, spec in zip(names, settings.get("reward", ()), strict=False):
+        names, standardise, terms = list(job.get("terms", {})), job["settings"].get("standardise", False), []
+        for name, spec in zip(names, job["settings"].get("reward", ()), strict=False):
             if is_built_in(spec):
                 with suppress(RejoinderError):
-                    term = replace(parse_term(spec), name=name)
-                    self.mixture([term], settings["standardise"])
-                    usable[name] = term
-        mixture = self.mixture(usable.values(), settings.get("standardise", False))
-        return mixture, [name for name in names if name not in usable]
+                    terms.append(replace(parse_term(spec), name=name))
+
+        def attempt(chosen: list[Term]) -> Mixture | None:
+            with suppress(RejoinderError):
+                return self.mixture(chosen, standardise)
+            return None
+
+        # Usually all is here. Only if it is not are the terms tried one by one.
+        mixture = attempt(terms) or self.mixture([term for term in terms if attempt([term])], standardise)
+        return mixture, [name for name in names if name not in {term.name for term in mixture.terms}]

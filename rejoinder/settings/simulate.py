@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rejoinder.settings.base import Count, Seed, Settings
+from rejoinder.settings.base import Count, Precision, Seed, Settings
 from rejoinder.settings.evaluate import SplitName
 from rejoinder.settings.train import StopRule, Turns
 
@@ -25,3 +25,5 @@ class SimulateSettings(Settings):
     """Labels to ask for, in a cycle; by default they come from each model's next-label model."""
     seed: Seed = 0
     """Decides the openers, the labels and the samples."""
+    precision: Precision = "auto"
+    """Of matrix products. auto takes bfloat16 for many dialogues, where the hardware has it."""
