@@ -42,6 +42,8 @@ FOLDER_READERS: dict[str, Callable[[Sequence[File], CorpusSettings, Report], Ite
 }
 """Formats whose files only make sense together."""
 FORMATS = (*FILE_READERS, *FOLDER_READERS)
+DOCUMENTATION = "documentation"
+"""Why a readme or a licence is skipped, which nobody needs to be told on every load."""
 
 _SUFFIXES = {
     **dict.fromkeys([".csv", ".tsv", ".xlsx", ".xlsm"], "table"),
@@ -118,6 +120,8 @@ def _account_for(files: Sequence[File], formats: dict[str, str], report: Report)
         name = formats.get(file.name)
         if name and file.was_read:
             report.formats[name] = report.formats.get(name, 0) + 1
+        elif _PAPERWORK.fullmatch(file.path.stem) and file.path.suffix in ("", ".txt", ".md", ".rst"):
+            report.skip("files", DOCUMENTATION, file.name)
         else:
             reason = f"not needed to read the {name} format" if name else "not in a dialogue format"
             report.skip("files", reason, file.name)

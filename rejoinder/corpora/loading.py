@@ -16,7 +16,7 @@ from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.dialogue import Dialogue
 from rejoinder.corpora.download import fetch_dailydialog
 from rejoinder.corpora.files import File
-from rejoinder.corpora.formats import companions, format_named, read_dialogues
+from rejoinder.corpora.formats import DOCUMENTATION, companions, format_named, read_dialogues
 from rejoinder.corpora.packing import pack
 from rejoinder.corpora.report import Report
 from rejoinder.errors import RejoinderError
@@ -50,7 +50,7 @@ def _announce(report: Report) -> None:
     for note in report.notes:
         if note.action == "decoded":
             logger.info("Read %s %s.", plain(", ".join(note.examples)), note.reason)
-        if note.action == "skipped":
+        if note.action == "skipped" and note.reason != DOCUMENTATION:
             skipped[note.unit] = skipped.get(note.unit, 0) + note.count
     if skipped:
         counts = ", ".join(f"{unit}: {count:,}" for unit, count in skipped.items())

@@ -107,6 +107,16 @@ def test_other_files_in_a_folder_are_reported(save, load):
     assert (len(loaded.texts), loaded.noted("skipped", "files")) == (20, 3)
 
 
+def test_a_readme_is_skipped_without_a_notice(save, load, caplog):
+    caplog.set_level("INFO", "rejoinder")
+    save("c/readme.txt", "About this corpus\n")
+    load(folder := save("c/d.jsonl", CONTENT).parent)
+    assert "Skipped" not in caplog.text
+    save("c/license-talks.jsonl", CONTENT)
+    load(folder)
+    assert "Skipped while reading the corpus: files: 1." in caplog.text
+
+
 def test_archive_members_are_never_written_by_name(tmp_path, load):
     with tarfile.open(tmp_path / "c.tgz", "w:gz") as archive:
         entry, link = tarfile.TarInfo(str(tmp_path / "out.jsonl")), tarfile.TarInfo("link.jsonl")
