@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from rejoinder.cli.options import Device, Flat, ModelPath
 from rejoinder.cli.output import say
+from rejoinder.cli.startup import long_lived
 from rejoinder.errors import RejoinderError, unknown
 from rejoinder.settings.base import Seeded
 from rejoinder.settings.decoding import SAMPLE, Decoding
@@ -26,12 +27,13 @@ def chat(
         seed: Decides the samples; by default they differ each time.
     """
     decoding, seed = decoding.changed(), seed and Seeded.of({"seed": seed}).seed
-    import numpy as np
+    with long_lived():
+        import numpy as np
 
-    from rejoinder.envs.speakers import label_index
-    from rejoinder.experiments.model import load_model
+        from rejoinder.envs.speakers import label_index
+        from rejoinder.experiments.model import load_model
 
-    agent, random, backward = load_model(model, device), np.random.default_rng(seed), None
+        agent, random, backward = load_model(model, device), np.random.default_rng(seed), None
     if act is not None:
         label_index(act, agent.labels)
     if decoding.rerank:

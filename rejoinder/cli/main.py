@@ -2,10 +2,16 @@
 
 import logging
 import os
+import re
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
+from rejoinder.cli.output import is_first
+from rejoinder.cli.startup import long_lived
 from rejoinder.errors import Interrupted, RejoinderError, unknown
 
 COMMANDS = {
@@ -34,7 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        words = list(sys.argv[1:] if arguments is None else arguments)
+        with long_lived() if words[-1:] in (["-h"], ["--help"]) else _sigterm_as_ctrl_c():
+            _dispatch(words)
         sys.stdout.flush()
     except (Interrupted, KeyboardInterrupt) as stop:
         _fail(str(stop) or "Stopped.", 130)
@@ -45,12 +53,27 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (RejoinderError, OSError, MemoryError) as error:
         _fail(f"Error: {error}" if str(error) else "Error: out of memory.", 1)
     except RuntimeError as error:
+        if "gloo" in str(error) and re.search("Connection (closed|reset) by peer|Broken pipe", str(error)):
+            _fail("Error: another process of this job has stopped; see its message.", 1)
         if not any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
             raise
         _fail("Error: out of memory. Choose a smaller --size, or smaller batches.", 1)
     finally:
         if ranks := sys.modules.get("rejoinder.runtime.ranks"):
             ranks.leave()
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """Outside the training loop, which saves first, SIGTERM would leave scratch files and no word."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _fail(message: str, status: int) -> None:
@@ -103,4 +126,4 @@ def _log_to_stderr() -> None:
     handler, log = logging.StreamHandler(), logging.getLogger("rejoinder")
     handler.setFormatter(_Plain())
     log.handlers, log.propagate = [handler], False
-    log.setLevel(logging.INFO if int(os.environ.get("RANK", 0)) == 0 else logging.ERROR)
+    log.setLevel(logging.INFO if is_first() else logging.ERROR)

@@ -10,8 +10,8 @@ from rejoinder.errors import RejoinderError, unknown
 
 Count = Annotated[int, Ge(1), Le(10**9)]
 Whole = Annotated[int, Ge(0), Le(10**9)]
-Positive = Annotated[float, Gt(0)]
-Weight = Annotated[float, Ge(0)]
+Positive = Annotated[float, Gt(0), Le(10**9)]
+Weight = Annotated[float, Ge(0), Le(10**9)]
 Share = Annotated[float, Ge(0), Le(1)]
 Rate = Annotated[float, Ge(0), Lt(1)]
 Seed = Annotated[int, Ge(0), Lt(2**63)]

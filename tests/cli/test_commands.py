@@ -40,7 +40,7 @@ def test_help_for_every_command_imports_no_torch():
         "import sys, contextlib\nfrom rejoinder.cli.main import COMMANDS, main\n"
         "for name in COMMANDS:\n    with contextlib.suppress(SystemExit):\n"
         "        main([*name.split(), '--help'])\n"
-        "sys.exit('torch' in sys.modules)"
+        "sys.exit(any(name in sys.modules for name in ('torch', 'numpy', 'pydantic')))"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert all(f"usage: rejoinder {name}" in result.stdout for name in COMMANDS)
@@ -65,6 +65,8 @@ def test_help_for_every_command_imports_no_torch():
         ("run --corpus startr", "starter"),
         ("pretrain --out m --polcy ncm", "--policy"),
         ("pretrain --out m --dropout 1", "dropout = 1"),
+        ("pretrain --out m --epochs 1e308", "epochs = 1e+308"),
+        ("train {ncm} --out m --reward length --kl 1e300", "kl = 1e+300"),
         ("train {ncm} --out m", "at least one --reward"),
         ("train {ncm} --out m --reward length --samples 1", "at least 2"),
         ("train {ncm} --out m --reward length --partner {hred}", "--env dialogue"),
