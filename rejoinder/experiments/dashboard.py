@@ -12,7 +12,7 @@ from rejoinder.corpora.vocabulary import SPECIALS
 from rejoinder.experiments.glossary import SECTIONS
 from rejoinder.experiments.model import CARD, Card, Model, read_card
 from rejoinder.runtime.board import postscript, read_curves
-from rejoinder.runtime.files import new_file
+from rejoinder.runtime.files import new_file, replacing
 from rejoinder.runtime.terminal import plain
 
 PROJECTED_WORDS = 2000
@@ -56,10 +56,11 @@ def _settings(card: Card) -> Iterator[tuple[str, str | float | bool]]:
 def _project(model: Model) -> None:
     words = model.vocabulary.words[:PROJECTED_WORDS]
     vectors = model.policy.output.lexicon.table()[len(SPECIALS) :][: len(words)]
-    with new_file(model.directory / "projector" / "vectors.tsv", overwrite=True) as handle:
-        np.savetxt(handle, vectors.float().cpu().numpy(), "%.3f", "\t")
-    with new_file(model.directory / "projector" / "words.tsv", overwrite=True) as handle:
-        handle.writelines(plain(word).translate(HARMLESS) + "\n" for word in words)
+    with replacing(model.directory / "projector") as folder:
+        folder.mkdir(exist_ok=True)
+        np.savetxt(folder / "vectors.tsv", vectors.float().cpu().numpy(), "%.3f", "\t")
+        lines = "".join(plain(word).translate(HARMLESS) + "\n" for word in words)
+        (folder / "words.tsv").write_text(lines, encoding="utf-8", newline="")
     with new_file(model.directory / "projector_config.pbtxt", overwrite=True) as handle:
         handle.write(PROJECTOR)
 

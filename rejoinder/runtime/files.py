@@ -36,6 +36,8 @@ def replacing(path: Path) -> Iterator[Path]:
             for file in scratch.iterdir() if scratch.is_dir() else [scratch]:
                 with file.open("rb+") as handle:
                     os.fsync(handle.fileno())
+            if scratch.is_dir():
+                remove(path)  # a folder cannot be renamed over another
             scratch.replace(path)
         finally:
             remove(scratch)
@@ -65,7 +67,6 @@ def copy_folder(source: Path, names: Iterable[str], target: Path) -> None:
         # The names may come from a model's card, so only those that really are in its folder count.
         for name in set(names) & {path.name for path in source.iterdir()}:
             shutil.copyfile(source / name, scratch / name)
-        remove(target)
 
 
 @contextmanager
