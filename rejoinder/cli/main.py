@@ -66,7 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 @contextmanager
 def _sigterm_as_ctrl_c() -> Iterator[None]:
     """Outside the training loop, which saves first, SIGTERM would leave scratch files and no word."""
-    if threading.current_thread() is not threading.main_thread():
+    # Python runs no handler while a rank waits for the others, so there SIGTERM must stay fatal.
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 or threading.current_thread() is not threading.main_thread():
         yield
         return
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)

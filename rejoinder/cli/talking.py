@@ -69,7 +69,11 @@ def simulate(
     from rejoinder.corpora.files import read_lines
     from rejoinder.experiments import simulation
     from rejoinder.experiments.simulation_summary import Summary
+    from rejoinder.runtime import ranks
+    from rejoinder.runtime.devices import choose_device
 
+    # Before rank 0 can refuse `out`, or the others would wait for it to arrive.
+    ranks.join(choose_device(device))
     summary = Summary()
     shown: list[dict[str, Any]] = []
     firsts = None if openers is None else read_lines(openers)

@@ -218,6 +218,23 @@ def test_two_nodes_stay_in_step_through_adversarial_training(ncm, tmp_path):
     assert first == second
 
 
+def test_when_one_rank_refuses_the_other_stops_without_a_traceback(hred, tmp_path, monkeypatch):
+    (tmp_path / "taken").touch()
+    for name, value in {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": ranks_on()[-1], "WORLD_SIZE": 2}.items():
+        monkeypatch.setenv(name, str(value))
+    processes = []
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        processes.append(start([sys.executable], f"simulate {hred} --out {tmp_path}/taken"))
+    try:
+        first, second = (process.communicate(timeout=120)[1] for process in processes)
+    finally:
+        for process in processes:
+            process.kill()
+    assert "already exists" in first
+    assert "another process of this job has stopped" in second and "Traceback" not in second
+
+
 def test_torchrun_resumes_after_a_worker_dies(tmp_path):
     command = f"{PRETRAIN} --steps 80 --out {tmp_path}"
     finish(start(ranks_on("--nproc-per-node", 2), f"{command}/whole"))
