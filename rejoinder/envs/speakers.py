@@ -13,7 +13,7 @@ from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.errors import RejoinderError, unknown
-from rejoinder.rewards.plugins import describe
+from rejoinder.rewards.plugins import FAULTS, describe
 from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.model import MOST_CONTEXT_TURNS
 
@@ -83,7 +83,7 @@ class TextSpeaker:
     def _reply(self, history: list[str]) -> str:
         try:
             reply = self.function(list(history))
-        except Exception as error:
+        except FAULTS as error:
             raise RejoinderError(
                 f"The partner raised {describe(error)}, answering {history[-1:]}."
             ) from error

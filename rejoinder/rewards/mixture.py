@@ -1,7 +1,7 @@
 """Named, weighted rewards, summed."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from math import isfinite, nan
 from typing import Any, NamedTuple
@@ -13,8 +13,11 @@ from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.errors import RejoinderError
 from rejoinder.rewards.base import Partial, Resources, Reward
-from rejoinder.rewards.plugins import ReplyError, TextReward, describe
+from rejoinder.rewards.plugins import FAULTS, ReplyError, TextReward, describe
 from rejoinder.runtime import ranks
+
+MOST_WEIGHT, MOST_SCORE = 1e9, 1e12
+"""Within these, no sum of rewards overflows float32."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,10 @@ class Mixture:
     def __init__(self, terms: Sequence[Term], resources: Resources) -> None:
         self.terms, self.vocabulary = list(terms), resources.vocabulary
         for term in self.terms:
-            term.reward.prepare(resources)
+            if not abs(term.weight) <= MOST_WEIGHT:
+                raise RejoinderError(f"The weight of {term.name} must be within {MOST_WEIGHT:g} of 0.")
+            with _blamed(term):
+                term.reward.prepare(resources)
         self.scales = {term.name: [0.0, 1.0] for term in self.terms}
         """The centre and spread of each term."""
         self.seen = {term.name: [0.0, 0.0] for term in self.terms}
@@ -54,29 +60,12 @@ class Mixture:
         )
 
     def _raw(self, term: Term, context: Context, replies: Utterances) -> Tensor:
-        # A user's own model should not be run in a precision that they did not choose.
-        own = isinstance(term.reward, TextReward) or term.source
-        try:
-            with torch.autocast(context.device.type, enabled=False) if own else nullcontext():
-                result = term.reward(context, replies)
-            values, applies = result if isinstance(result, Partial) else (result, True)
-            values = torch.as_tensor(values, device=context.device).float()
-            if values.shape != (len(replies),):
-                raise RejoinderError(
-                    f"The reward {term.name} gave scores of shape {list(values.shape)} "
-                    f"for {len(replies)} replies."
-                )
-            applies = torch.as_tensor(applies, device=context.device)
-            for row in (applies & ~values.isfinite()).nonzero()[:1, 0].tolist():
-                raise ReplyError(row, f"gave {values[row].item()}")
-        except ReplyError as error:
-            (reply,) = self.vocabulary.texts(replies[error.row : error.row + 1])
-            raise RejoinderError(f"The reward {term.name} {error}, for the reply {reply!r}.") from error
-        except RejoinderError:
-            raise
-        except Exception as error:
-            raise RejoinderError(f"The reward {term.name} raised {describe(error)}.") from error
-        return values.masked_fill(~applies, nan)
+        with _blamed(term):
+            try:
+                return _checked(term, context, replies)
+            except ReplyError as error:
+                (reply,) = self.vocabulary.texts(replies[error.row : error.row + 1])
+                raise RejoinderError(f"The reward {term.name} {error}, for the reply {reply!r}.") from error
 
     def weighted(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
         """What each raw term adds to the total."""
@@ -123,7 +112,8 @@ class Mixture:
             self._widen(their_terms)
         everyone = Utterances.cat([their_replies for their_replies, _ in parts])
         for term in self.terms:
-            term.reward.observe(everyone)
+            with _blamed(term):
+                term.reward.observe(everyone)
 
     @property
     def learns(self) -> bool:
@@ -139,3 +129,55 @@ class Mixture:
         for term in self.terms:
             if term.reward.learned is not None:
                 term.reward.learned.load_state_dict(state["learned"][term.name])
+
+
+@contextmanager
+def _blamed(term: Term) -> Iterator[None]:
+    try:
+        yield
+    except RejoinderError:
+        raise
+    except FAULTS as error:
+        raise RejoinderError(f"The reward {term.name} raised {describe(error)}.") from error
+
+
+def _checked(term: Term, context: Context, replies: Utterances) -> Tensor:
+    # A user's own model should not be run in a precision that they did not choose.
+    own = isinstance(term.reward, TextReward) or term.source
+    with torch.autocast(context.device.type, enabled=False) if own else nullcontext():
+        try:
+            result = term.reward(context, replies)
+        except (ReplyError, RejoinderError):
+            raise
+        except FAULTS:
+            _find_culprit(term.reward, context, replies)
+            raise
+    values, applies = result if isinstance(result, Partial) else (result, True)
+    values = torch.as_tensor(values, device=context.device).float()
+    if values.shape != (len(replies),):
+        raise RejoinderError(
+            f"The reward {term.name} gave scores of shape {list(values.shape)} for {len(replies)} replies."
+        )
+    applies = torch.as_tensor(applies, device=context.device)
+    for row in (applies & ~(values.abs() <= MOST_SCORE)).nonzero()[:1, 0].tolist():
+        beyond = f" (the limit is {MOST_SCORE:g})" if values[row].isfinite() else ""
+        raise ReplyError(row, f"gave {values[row].item():g}{beyond}")
+    return values.masked_fill(~applies, nan)
+
+
+def _find_culprit(reward: Reward, context: Context, replies: Utterances) -> None:
+    """Halves a batch that failed, and raises `ReplyError` if that leads to a row that fails alone."""
+
+    def fault(rows: range) -> BaseException | None:
+        try:
+            reward(context[rows.start : rows.stop], replies[rows.start : rows.stop])
+        except FAULTS as error:
+            return error
+        return None
+
+    rows = range(len(replies))
+    while len(rows) > 1:
+        half = rows[: len(rows) // 2]
+        rows = half if fault(half) else rows[len(half) :]
+    if error := fault(rows):
+        raise ReplyError(rows.start, f"raised {describe(error)}") from error

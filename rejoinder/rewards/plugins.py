@@ -21,6 +21,9 @@ from rejoinder.rewards.base import Partial, Reward
 from rejoinder.runtime.files import digest
 from rejoinder.settings.base import checked
 
+FAULTS = (Exception, SystemExit)
+"""What a user's code can raise. Left alone, its `sys.exit(0)` would make a job look finished."""
+
 
 class ReplyError(Exception):
     """Scoring one row failed."""
@@ -45,7 +48,7 @@ class TextReward(Reward):
     def _score(self, row: int, history: list[str], reply: str) -> float | None:
         try:
             score = self.function(history, reply, **self.options)
-        except Exception as error:
+        except FAULTS as error:
             raise ReplyError(row, f"raised {describe(error)}") from error
         if isinstance(score, torch.Tensor | np.ndarray | np.generic) and score.reshape(-1).shape == (1,):
             score = score.item()
@@ -71,7 +74,7 @@ def load_object(name: str) -> Any:
         module = _import_file(Path(where).expanduser()) if where.endswith(".py") else _import_module(where)
     except RejoinderError:
         raise
-    except Exception as error:
+    except FAULTS as error:
         raise RejoinderError(f"Cannot import {where}: {describe(error)}") from error
     if not hasattr(module, attribute):
         names = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]

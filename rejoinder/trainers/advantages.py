@@ -40,5 +40,5 @@ def generalised(rewards: Tensor, values: Tensor, mask: Tensor, discount: float, 
 
 def normalised(advantages: Tensor, mask: Tensor) -> Tensor:
     """Scaled to a root mean square of 1 over all ranks. Mere rounding noise is not blown up."""
-    squares, count = ranks.total(torch.stack([advantages.square().sum(), mask.sum()]))
+    squares, count = ranks.total(torch.stack([advantages.double().square().sum(), mask.sum()]))
     return advantages / (squares / count.clamp(min=1)).sqrt().clamp(min=1e-3)

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from rejoinder.errors import Interrupted
+from rejoinder.errors import Interrupted, RejoinderError
 from rejoinder.runtime import ranks
 from rejoinder.runtime.board import Board
 from rejoinder.runtime.checkpoint import load_checkpoint, save_checkpoint
@@ -120,9 +120,14 @@ class Trainer(ABC):
     def _resume(self, directory: Path | None, name: str) -> int:
         if directory is None or not (directory / CHECKPOINT).exists():
             return 0
-        state = load_checkpoint(directory / CHECKPOINT)
-        for key, part in self.parts().items():
-            part.load_state_dict(state["parts"][key])
+        try:
+            state = load_checkpoint(directory / CHECKPOINT)
+            for key, part in self.parts().items():
+                part.load_state_dict(state["parts"][key])
+        except (LookupError, TypeError, ValueError, RuntimeError) as error:
+            raise RejoinderError(
+                f"{directory / CHECKPOINT} is not a checkpoint of this job. Delete it to start again."
+            ) from error
         log.info("Resuming %s at step %d of %d.", name, state["step"], self.steps)
         return int(state["step"])
 

@@ -24,6 +24,7 @@ from rejoinder.rewards.base import Adversary
 from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.runtime.seeds import random_for, seed_for
+from rejoinder.runtime.terminal import log
 from rejoinder.settings.model import MOST_CONTEXT_TURNS
 from rejoinder.settings.train import TrainSettings
 from rejoinder.trainers.advantages import discounted, generalised, leave_one_out, normalised
@@ -126,6 +127,8 @@ class PolicyGradientTrainer(Trainer):
         figures |= {f"loss/{name}": value for name, value in losses.items()} | {
             "policy/kl_weight": self.kl.value
         }
+        for name in (name for name in rollout.terms if step == 0 and f"reward_raw/{name}" not in figures):
+            log.warning("The reward %s applied to no reply in the first update.", name)
         self.kl.adapt(figures["policy/kl"])
         self.env.mixture.observe(rollout.replies, rollout.terms)
         if self.adversaries and (step + 1) % settings.discriminator_every == 0:

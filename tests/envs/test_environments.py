@@ -165,3 +165,15 @@ def test_context_match_is_one_for_a_perfect_reply_and_chance_for_a_stock_one():
     assert context_match(stock, stock, dialogues).mean() == pytest.approx(0.1)
     # Were a rival ever drawn from the same dialogue, it would tie.
     assert context_match(vectors[dialogues], vectors[dialogues], dialogues).mean() == 1
+
+
+def test_several_tokens_in_one_call_are_the_same_steps():
+    policy, actions = toy_policy(), torch.tensor([[4, 3, 5, 3, 6, 7], [5, 6, 7, 8, 9, 4], [6, 7, 8, 3, 4, 4]])
+    ends = []
+    for span in (1, 2, 6):
+        env = TokenEnv(text_mixture(policy.vocabulary, size=lambda history, reply: len(reply)), None, 3, 5)
+        env.reset(options={"context": toy_context(policy)[:3]})
+        paid = sum(env.step(part)[1] for part in actions.split(span, 1))
+        ends.append((paid.tolist(), env.rollout().replies.tokens.tolist()))
+    assert ends[0][1] == [[4, 3, 0, 0, 0], [5, 6, 7, 8, 9], [6, 7, 8, 3, 0]]
+    assert ends[0] == ends[1] == ends[2]

@@ -146,3 +146,37 @@ class OneScore(Reward):
 def test_the_checker_finds_each_breach(reward, message):
     with pytest.raises(RejoinderError, match=message):
         check_reward(reward)
+
+
+class Fragile(Reward):
+    def __init__(self, where, error):
+        self.where, self.error = where, error
+
+    def fail(self, here):
+        if here == self.where:
+            raise self.error
+
+    def prepare(self, resources):
+        self.fail("prepare")
+
+    def observe(self, replies):
+        self.fail("observe")
+
+    def __call__(self, context, replies):
+        self.fail("Ochre" in VOCABULARY.texts(replies) and "score")
+        return torch.zeros(len(replies))
+
+
+@pytest.mark.parametrize("error", [KeyError("gone"), SystemExit(0)])
+@pytest.mark.parametrize(("where", "ending"), [("prepare", ""), ("observe", ""), ("score", ".*'Ochre'")])
+def test_a_batched_reward_that_raises_anywhere_is_named(where, ending, error):
+    with pytest.raises(RejoinderError, match=f"brittle raised {type(error).__name__}{ending}"):
+        mixture = Mixture([Term("brittle", 1, Fragile(where, error))], RESOURCES)
+        mixture.observe(BATCH[1], mixture(*BATCH).terms)
+
+
+def test_weights_and_scores_that_would_overflow_are_refused():
+    with pytest.raises(RejoinderError, match="weight of length must be within 1e"):
+        Mixture(parse_terms(["length=1e300"]), RESOURCES)
+    with pytest.raises(RejoinderError, match=r"huge gave 1e\+25 \(the limit is 1e\+12\), for the reply"):
+        text_mixture(VOCABULARY, huge=lambda history, reply: 1e25)(*BATCH)

@@ -160,3 +160,8 @@ def test_a_run_resumed_where_the_clock_is_behind_shows_its_own_steps(tmp_path, m
             board.scalars({"loss": value}, step)
         board.close()
     assert read_curves(tmp_path)["loss"] == {0: 1, 1: 1, 2: 2, 3: 2}
+
+
+def test_tensors_that_are_no_checkpoint_are_named(cli, interrupted, hred, tmp_path):
+    shutil.copy(hred / "weights.safetensors", tmp_path / "checkpoint.safetensors")
+    assert "checkpoint.safetensors is not a checkpoint of this job" in cli(*interrupted).err

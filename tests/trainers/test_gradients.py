@@ -1,3 +1,5 @@
+from rejoinder.trainers.advantages import normalised
+
 """The estimators against exact enumeration, on a vocabulary of two words."""
 
 import numpy as np
@@ -224,3 +226,8 @@ def test_muon_keeps_the_singular_vectors_and_evens_out_the_values(shape):
     middle = left.T @ orthogonalised(matrix[None])[0] @ right.T
     torch.testing.assert_close(middle, middle.diag().diag(), atol=1e-3, rtol=0)
     assert 0.6 < middle.diag().min() <= middle.diag().max() < 1.25
+
+
+def test_the_largest_rewards_allowed_still_give_unit_advantages():
+    advantages = torch.tensor([[1e21], [-1e21]])
+    assert normalised(advantages, advantages != 0).flatten().tolist() == pytest.approx([1, -1])
