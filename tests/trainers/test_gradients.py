@@ -1,5 +1,3 @@
-from rejoinder.trainers.advantages import normalised
-
 """The estimators against exact enumeration, on a vocabulary of two words."""
 
 import numpy as np
@@ -15,7 +13,7 @@ from rejoinder.envs.dialogue import DialogueEnv
 from rejoinder.envs.tokens import TokenEnv
 from rejoinder.settings.decoding import SAMPLE
 from rejoinder.trainers import completions
-from rejoinder.trainers.advantages import discounted, generalised, leave_one_out
+from rejoinder.trainers.advantages import discounted, generalised, leave_one_out, normalised
 from rejoinder.trainers.curricula import KLWeight, mixer_tokens, turns_at
 from rejoinder.trainers.muon import orthogonalised
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
