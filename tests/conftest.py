@@ -18,6 +18,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 # The tensors here are tiny, and threads only get in each other's way.
 torch.set_num_threads(1)
+torch.cuda.is_available() and torch.cuda.init()  # before `cpu_only` can hide the GPU for good
 
 SMALL = {
     "width": 32,
@@ -68,6 +69,13 @@ def finished_run(tmp_path_factory):
     changes |= {"tuned.steps": 10, "tuned.prompts": 8, "evaluate.pairs": 200, "evaluate.runs": 2}
     rejoinder.run("controllable", "starter", out, changes=changes)
     return out
+
+
+@pytest.fixture
+def cpu_only(monkeypatch):
+    """Hides any GPU, from this process and its children. Only a CPU repeats a run bit for bit."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
 
 @pytest.fixture

@@ -34,7 +34,11 @@ POLICIES = ("hred", "seq2seq", "ncm")
 def toy_policy(policy="ncm", cell="sru", words=8, cutoffs=(6, 9), seed=0, spread=0.3, **shape):
     """Random, and far from uniform. Its words fall into three clusters."""
     torch.manual_seed(seed)
-    shape = {"width": 12, "embedding": 8, "label_embedding": 4, "feedforward": 10, "max_tokens": 5} | shape
+    shape = (
+        {"width": 12, "embedding": 8, "label_embedding": 4, "feedforward": 10, "max_tokens": 5}
+        | {"recall": True}
+        | shape
+    )
     with mock.patch.object(reader, "CUTOFFS", cutoffs):
         network = RecurrentPolicy(Architecture(policy, cell, **shape), Vocabulary(WORDS[:words]), LABELS)
     with torch.no_grad():

@@ -1,22 +1,27 @@
 """Sequences laid out time step by time step, longest first, so that no matrix product sees padding."""
 
-import torch
+import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
+
+from rejoinder.runtime.devices import indices_on
 
 
 class Packing:
     def __init__(self, lengths: Tensor) -> None:
-        """`lengths` [rows] are all at least 1."""
-        self.lengths = lengths
-        self.ranked, self.order = lengths.sort(descending=True, stable=True)
-        alive = torch.arange(int(self.ranked[0]), device=lengths.device)[:, None] < self.ranked
-        self.time, rank = alive.nonzero(as_tuple=True)
-        self.row, sizes = self.order[rank], alive.sum(1)
-        self.starts = sizes.cumsum(0) - sizes
-        """Where each time step's tokens begin."""
+        """`lengths` [rows] are all at least 1. Worked out on the host, which a GPU then hears from once."""
+        self.lengths, known = lengths, lengths.cpu().numpy()
+        order = np.argsort(-known, kind="stable")
+        sizes = np.bincount(known)[:0:-1].cumsum()[::-1]
+        starts, time = sizes.cumsum() - sizes, np.arange(len(sizes)).repeat(sizes)
+        row, firsts = order[np.arange(len(time)) - starts[time]], known.cumsum() - known
+        by_row = np.empty_like(row)
+        by_row[firsts[row] + time] = np.arange(len(row))
         self.sizes: list[int] = sizes.tolist()
-        """How many rows reach each time step."""
+        """How many rows reach each time step; their tokens begin at `starts`."""
+        self.order, self.ranked, self.starts, self.time, self.row, self._firsts, self._by_row = indices_on(
+            lengths.device, order, known[order], starts, time, row, firsts, by_row
+        )
 
     def pack(self, padded: Tensor) -> Tensor:
         """[rows, width, ...] -> [tokens, ...]"""
@@ -25,8 +30,8 @@ class Packing:
     def unpack(self, packed: Tensor, width: int) -> Tensor:
         """[tokens, ...] -> [rows, width, ...], with zeros for padding."""
         rows, rest = len(self.lengths), packed.shape[1:]
-        padded = packed.new_zeros(rows * width, *rest).index_copy_(0, self.row * width + self.time, packed)
-        return padded.view(rows, width, *rest)
+        places = self.time.add(self.row, alpha=width)
+        return packed.new_zeros(rows * width, *rest).index_copy_(0, places, packed).view(rows, width, *rest)
 
     def spread(self, per_row: Tensor) -> Tensor:
         """[rows, width] -> [tokens, width]: each token gets its row's vector."""
@@ -34,8 +39,12 @@ class Packing:
 
     def by_row(self) -> Tensor:
         """[tokens]: the packed positions of row 0's tokens in order, then row 1's, and so on."""
-        return self.row.argsort(stable=True)
+        return self._by_row
 
     def maximum(self, packed: Tensor) -> Tensor:
         """[tokens, width] -> [rows, width]"""
-        return F.embedding_bag(self.by_row(), packed, self.lengths.cumsum(0) - self.lengths, mode="max")
+        return F.embedding_bag(self._by_row, packed, self._firsts, mode="max")
+
+    def total(self, packed: Tensor) -> Tensor:
+        """[tokens, width] -> [rows, width]"""
+        return packed.new_zeros(len(self.lengths), packed.shape[1]).index_add_(0, self.row, packed)

@@ -18,6 +18,7 @@ from rejoinder.agents.reader import Reader, Reading
 from rejoinder.agents.softmax import Softmax
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.runtime.devices import product_type
 from rejoinder.settings.model import Architecture
 
 LABEL_DROPOUT = 0.03
@@ -51,6 +52,8 @@ class RecurrentPolicy(Policy):
             )
         self.norm = Norm(width, shape.dropout)
         self.readout = Product(width, shape.embedding)
+        if shape.recall:
+            self.recall_gate = Product(width, shape.embedding)
         self.output = Softmax(self.reader.lexicon)
 
     def start(self, context: Context) -> State:
@@ -69,6 +72,8 @@ class RecurrentPolicy(Policy):
             condition = torch.cat([condition, self.label_vectors.index_select(0, label + 1)], 1)
         bridged = self.bridge(condition).view(len(label), -1, self.shape.width)
         state.update(condition=bridged[:, 0], cells=bridged[:, 1:])
+        if reading.recalled is not None:
+            state["recalled"] = reading.recalled.to(product_type(self.bridge.weight))
         if reading.memory is not None and reading.visible is not None:
             state.update(memory=reading.memory, visible=reading.visible)
         return state
@@ -77,7 +82,7 @@ class RecurrentPolicy(Policy):
         hidden, cells = self.decoder.step(self.reader.embed(token) + state["condition"], state["cells"])
         if "memory" in state:
             hidden = hidden + self.attended(_attend(self.query(hidden)[:, None], state)[:, 0])
-        return self._features(hidden), State(state, cells=cells)
+        return self._features(hidden, state.get("recalled")), State(state, cells=cells)
 
     def follow(self, state: State, tokens: Tensor, packing: Packing) -> Tensor:
         inputs = self.reader.embed(tokens) + packing.spread(state["condition"])
@@ -85,12 +90,16 @@ class RecurrentPolicy(Policy):
         if "memory" in state:
             queries = packing.unpack(self.query(hidden), len(packing.sizes))
             hidden = hidden + self.attended(packing.pack(_attend(queries, state)))
-        return self._features(hidden)
+        return self._features(hidden, packing.spread(state["recalled"]) if "recalled" in state else None)
 
-    def _features(self, hidden: Tensor) -> Tensor:
+    def _features(self, hidden: Tensor, recalled: Tensor | None) -> Tensor:
         if self.shape.feedforward:
             hidden = self.dropout(self.feedforward(hidden), onto=hidden)
-        return self.readout(self.norm(hidden))
+        hidden = self.norm(hidden)
+        if recalled is None:
+            return self.readout(hidden)
+        # The output layer shares the word vectors, so adding the context's makes its words likelier.
+        return torch.addcmul(self.readout(hidden), self.recall_gate(hidden).sigmoid(), recalled)
 
     def label_log_probs(self, state: State) -> Tensor:
         return state["next_label"].log_softmax(1)

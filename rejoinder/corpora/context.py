@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.runtime.devices import indices_on
 
 ABSENT = -1
 
@@ -89,12 +91,12 @@ class Context:
 
     def recent(self, turns: int) -> "Context":
         """Only the last `turns` turns, and a pool of only those."""
-        history = self.history[:, -turns:]
-        used, position = F.pad(history.flatten(), (1, 0), value=ABSENT).unique(return_inverse=True)
-        history = position[1:].view_as(history) - 1
-        return Context(
-            self.pool[used[1:]].trimmed(), history, self.speakers[:, -turns:], self.label, self.turn
+        slots = self.history[:, -turns:].cpu().numpy()
+        used = np.unique(slots[slots != ABSENT])
+        history, kept = indices_on(
+            self.device, np.where(slots == ABSENT, ABSENT, used.searchsorted(slots)), used
         )
+        return Context(self.pool[kept].trimmed(), history, self.speakers[:, -turns:], self.label, self.turn)
 
     def shared(self) -> "Context":
         """The same, with equal turns stored once."""
@@ -106,7 +108,7 @@ class Context:
 
     def said(self, index: Tensor) -> Utterances:
         """The pool's turns at `index` [n], with an empty turn for ABSENT."""
-        return Utterances.cat([self.pool, Utterances.of([()], self.device)])[index]
+        return self.pool.and_empty()[index]
 
     def last(self) -> Utterances:
         """Each row's latest turn."""

@@ -19,6 +19,7 @@ from rejoinder.corpora.splitting import bare_dialogues, bare_spellings
 from rejoinder.corpora.tokeniser import is_word
 from rejoinder.corpora.utterances import END, PAD, TURN_LIMIT, Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.runtime.devices import indices_on
 from rejoinder.settings.model import MOST_CONTEXT_TURNS
 
 RUN = 16
@@ -65,7 +66,7 @@ class Examples:
         tokens[inside] = self._ids[
             self.split.tokens[(self.split.turn_offsets[turns, None] + columns)[inside]]
         ]
-        return Utterances(torch.from_numpy(tokens), torch.from_numpy(sizes + 1)).to(self.device)
+        return Utterances(*indices_on(self.device, tokens, sizes + 1))
 
     def context(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Context:
         """What came before each of `turns`, asking for the label that it really had."""
@@ -76,7 +77,7 @@ class Examples:
         history = np.where(earlier == ABSENT, ABSENT, np.searchsorted(used, earlier))
         speakers = self.split.speakers[earlier] != self.split.speakers[turns, None]
         rows = (history, speakers, self.labels[turns], position)
-        return Context(self.utterances(used), *(torch.from_numpy(a).long().to(self.device) for a in rows))
+        return Context(self.utterances(used), *indices_on(self.device, *rows))
 
     def batch(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Batch:
         return Batch(self.context(turns, slots), self.utterances(turns))

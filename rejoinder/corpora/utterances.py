@@ -66,6 +66,10 @@ class Utterances:
         """Padded or cut off to `width` tokens."""
         return Utterances(F.pad(self.tokens, (0, width - self.width)), self.lengths.clamp(max=width))
 
+    def and_empty(self) -> "Utterances":
+        """With an empty utterance added at the end."""
+        return Utterances(F.pad(self.tokens, (0, 0, 0, 1), value=END), F.pad(self.lengths, (0, 1), value=1))
+
     def trimmed(self) -> "Utterances":
         return self.fit(max(1, int(self.lengths.max())) if len(self) else 1)
 

@@ -29,7 +29,8 @@ from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.model import MOST_CONTEXT_TURNS, Architecture
 from rejoinder.settings.pretrain import Size
 
-FORMAT = 1
+FORMAT = 2
+"""2 added `encoder_layers` and `recall` to the architecture. Their defaults describe a model of format 1."""
 MANY_ROWS = 128
 """With fewer, bfloat16 costs more in rounding the weights and preparing kernels than it saves."""
 CARD, VOCABULARY, WEIGHTS, SUPERVISED = (
@@ -145,7 +146,7 @@ def save_model(directory: Path, card: Card, policy: Policy, supervised: Policy |
         "python": platform.python_version(),
     }
     files = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    contents[CARD] = json_bytes({"format": FORMAT} | asdict(card) | {"files": files, "versions": versions})
+    contents[CARD] = json_bytes(asdict(card) | {"files": files, "versions": versions, "format": FORMAT})
     write_together({directory / name: content for name, content in contents.items()})
 
 

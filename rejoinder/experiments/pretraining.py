@@ -81,7 +81,7 @@ def pretrain(
         "init": start and start.card.files[WEIGHTS],
         "seed": settings.seed,
         "max_words": settings.max_words,
-        "settings": asdict(shape) | asdict(schedule),
+        "settings": shape.record() | asdict(schedule),
     }
     with workspace(out, CARD, job, overwrite, reuse) as needed:
         if needed:

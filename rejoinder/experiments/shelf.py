@@ -56,7 +56,7 @@ class Shelf:
         lesson: Callable[[N], Lesson],
     ) -> N:
         """The helper `name`, trained now unless it was made from the same `source` and `plan` before."""
-        job = {"helper": name, **source, "architecture": asdict(plan[0]), "schedule": asdict(plan[1])}
+        job = {"helper": name, **source, "architecture": plan[0].record(), "schedule": asdict(plan[1])}
         folder = f"{name}-{digest(job)}"
         with torch.random.fork_rng([]):
             torch.manual_seed(seed_for(name))

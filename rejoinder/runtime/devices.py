@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from rejoinder.errors import RejoinderError
@@ -32,6 +33,15 @@ def choose_device(name: str = "auto") -> torch.device:
         torch.cuda.set_device(index)
         return torch.device("cuda", index)
     return device
+
+
+def indices_on(device: torch.device, *arrays: np.ndarray) -> list[torch.Tensor]:
+    """As int64 tensors, in one copy."""
+    joined = torch.from_numpy(np.concatenate([array.ravel() for array in arrays], dtype=np.int64))
+    parts = joined.to(device, non_blocking=True).split_with_sizes([array.size for array in arrays])
+    return [
+        part if array.ndim == 1 else part.view(array.shape) for part, array in zip(parts, arrays, strict=True)
+    ]
 
 
 @cache

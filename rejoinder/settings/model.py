@@ -1,7 +1,7 @@
 """The shape of a network."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le
 
@@ -31,3 +31,16 @@ class Architecture(Settings):
     dropout: Rate = 0.0
     context_turns: ContextTurns = 4
     max_tokens: MaxTokens = 40
+    encoder_layers: Layers | None = None
+    """None for as many as `layers`."""
+    recall: bool = False
+    """Whether the context's words are made likelier in the reply."""
+
+    def record(self) -> dict[str, Any]:
+        """For naming a job. The fields that format 2 added appear only where they are used, so that the
+        results and helper models stored before it keep their names."""
+        return {
+            key: value
+            for key, value in asdict(self).items()
+            if value or key not in ("encoder_layers", "recall")
+        }

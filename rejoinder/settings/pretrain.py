@@ -34,10 +34,12 @@ class Schedule(Settings):
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": {"width": 96, "layers": 1, "embedding": 96, "label_embedding": 16, "dropout": 0.1}
     | {"epochs": 3, "max_steps": 1500, "batch_tokens": 1000, "learning_rate": 8e-3},
-    "small": {"width": 256, "layers": 2, "embedding": 256, "feedforward": 512, "dropout": 0.05}
-    | {"epochs": 3, "max_steps": 1600, "batch_tokens": 3000, "learning_rate": 1e-2},
-    "medium": {"width": 320, "layers": 2, "embedding": 320, "feedforward": 768, "dropout": 0.07}
-    | {"epochs": 5, "max_steps": 8000, "batch_tokens": 3000, "learning_rate": 1e-2},
+    "small": {"width": 256, "layers": 2, "embedding": 256, "feedforward": 512, "dropout": 0.1}
+    | {"encoder_layers": 1, "recall": True, "context_turns": 6}
+    | {"epochs": 6, "max_steps": 2600, "batch_tokens": 3000, "learning_rate": 1e-2},
+    "medium": {"width": 384, "layers": 2, "embedding": 384, "feedforward": 1024, "dropout": 0.15}
+    | {"encoder_layers": 1, "recall": True, "context_turns": 8}
+    | {"epochs": 8, "max_steps": 8000, "batch_tokens": 4000, "learning_rate": 1e-2},
     "paper": {"width": 1024, "layers": 2, "embedding": 256, "softmax": "full", "dropout": 0.3}
     | {"epochs": 20, "learning_rate": 1e-3},
 }
@@ -58,7 +60,7 @@ class PretrainSettings(Settings):
     seed: Seed = 0
     """Decides the first weights, the order of the data and the dropout."""
     context_turns: ContextTurns | None = None
-    """How many earlier turns the model reads: 4 by default, and 2 for seq2seq."""
+    """How many earlier turns the model reads: 6 at the small size, and 2 for seq2seq."""
     max_tokens: MaxTokens | None = None
     """Generated replies are cut off at this length; 40 by default."""
     max_words: Count = 25_000
@@ -66,7 +68,7 @@ class PretrainSettings(Settings):
     width: Width | None = None
     """Of each recurrent layer."""
     layers: Layers | None = None
-    """In the encoder, and again in the decoder."""
+    """In the decoder and, unless encoder-layers is given too, in the encoder."""
     embedding: Width | None = None
     """Width of the word vectors."""
     label_embedding: Width | None = None
@@ -93,6 +95,10 @@ class PretrainSettings(Settings):
     """Decoupled from the gradient, as in AdamW."""
     precision: Precision | None = None
     """Of matrix products. auto takes bfloat16 where the hardware has it."""
+    encoder_layers: Layers | None = None
+    """In the encoder over words."""
+    recall: bool | None = None
+    """Make the context's words likelier in the reply, through the shared word vectors."""
 
     def resolve(self, size: str, labelled: bool) -> tuple[Architecture, Schedule]:
         policy = self.policy or ("ncm" if labelled else "hred")
@@ -101,6 +107,8 @@ class PretrainSettings(Settings):
             values |= {"context_turns": 2, **(PAPER_SEQ2SEQ if size == "paper" else {})}
         if self.epochs:
             values.pop("max_steps", None)
+        if self.layers:
+            values.pop("encoder_layers", None)
         values |= {key: value for key, value in vars(self).items() if value is not None}
 
         def pick(kind: Any) -> Any:

@@ -30,9 +30,13 @@ def workshop(ncm):
     return Workshop(rejoinder.load_model(ncm))
 
 
+def said(workshop, texts):
+    return workshop.vocabulary.encode(texts, workshop.device)
+
+
 def scores(workshop, spec, mixture=None):
     context = workshop.model.context([history for history, _ in CASES], ["question"] * len(CASES))
-    replies = workshop.vocabulary.encode(reply for _, reply in CASES)
+    replies = said(workshop, [reply for _, reply in CASES])
     (term,) = (mixture or workshop.mixture([spec]))(context, replies).terms.values()
     return pytest.approx(term.tolist(), abs=2e-4, nan_ok=True)
 
@@ -44,11 +48,13 @@ def words(text):
 @torch.no_grad()
 def per_token(policy, history, reply, label=-1):
     """By stepping through the whole distribution."""
-    context = history if isinstance(history, Context) else Context.of([history], policy.vocabulary)
+    context = (
+        history if isinstance(history, Context) else Context.of([history], policy.vocabulary, policy.device)
+    )
     ids = [i if i < len(policy.vocabulary) else 1 for i in policy.vocabulary.ids(tokenise(reply))] + [END]
     state, total = policy.start(context.asking(label)), 0.0
     for previous, token in zip([START, *ids], ids, strict=False):
-        features, state = policy.step(state, torch.tensor([previous]))
+        features, state = policy.step(state, torch.tensor([previous], device=policy.device))
         total += policy.output.dense(features)[0, token].item()
     return total / len(ids)
 
@@ -89,7 +95,7 @@ def test_stock_phrases_from_a_list_and_from_the_corpus(workshop, tmp_path):
     assert scores(workshop, f"stock-phrases(file='{tmp_path}/my list.txt')") == [0, -1, -1, 0, 0, 0]
     train = workshop.train
     tally = Counter(tuple(words(text)) for text in workshop.vocabulary.texts(train.utterances(train.replies)))
-    replies = workshop.vocabulary.encode(" ".join(reply) + "!" for reply, _ in tally.most_common(8))
+    replies = said(workshop, [" ".join(reply) + "!" for reply, _ in tally.most_common(8)])
     assert (
         workshop.mixture(["stock-phrases(count=5)"])(Context.after(replies), replies).total.tolist()
         == [-1] * 5 + [0] * 3
@@ -115,7 +121,7 @@ def test_ease_of_answering(workshop, tmp_path):
 def test_information_flow(workshop):
     def literal(earlier, reply):
         a, b = (
-            workshop.frozen("forward").policy.reader.utterances(workshop.vocabulary.encode([t]))[0]
+            workshop.frozen("forward").policy.reader.utterances(said(workshop, [t]))[0]
             for t in (earlier, reply)
         )
         return -math.log(max(0.01, float(a @ b / a.norm() / b.norm())))
@@ -130,7 +136,7 @@ def test_coherence(workshop):
     reward, expected = mixture.terms[0].reward, []
     forward, backward = (workshop.frozen(name).policy for name in ("forward", "backward"))
     for history, reply in CASES:
-        (drawn,) = reward.drawn(Context.of([history], workshop.vocabulary)).tolist()
+        (drawn,) = reward.drawn(workshop.model.context([history])).tolist()
         elsewhere = max(per_token(forward, reward.bank.context[row : row + 1], reply, 1) for row in drawn)
         rivals = workshop.vocabulary.texts(reward.bank.replies[torch.tensor(drawn)])
         otherwise = max(per_token(backward, [rival], history[-1]) for rival in rivals)
@@ -149,7 +155,7 @@ def test_reuse(workshop):
 
     mixture, counts = workshop.mixture(["reuse(n=2, memory=10)"]), Counter()
     for batch in (["I like tea!", "OK", "OK"], ["Yes, please?", "OK"]):
-        mixture.observe(workshop.vocabulary.encode(batch), {})
+        mixture.observe(said(workshop, batch), {})
         counts = Counter({gram: count * (1 - len(batch) / 10) for gram, count in counts.items()})
         counts.update(gram for text in batch for gram in grams(text))
     expected = [-np.mean([math.log(1 + counts[gram], 11) for gram in grams(reply)]) for _, reply in CASES]
@@ -170,8 +176,7 @@ def test_reuse(workshop):
 def test_posteriors(workshop, spec, literal):
     network, model = workshop.classifier(spec.partition("(")[0]), workshop.model
     shares = [
-        network(model.context([h], ["question"]), model.vocabulary.encode([reply]))[0].exp()
-        for h, reply in CASES
+        network(model.context([h], ["question"]), said(workshop, [reply]))[0].exp() for h, reply in CASES
     ]
     assert [literal(row.tolist()) for row in shares] == scores(workshop, spec)
 
@@ -189,6 +194,6 @@ def test_rewards_share_a_forward_pass(workshop, monkeypatch):
     monkeypatch.setattr(
         policy, "start", lambda context, start=policy.start: calls.append(1) or start(context)
     )
-    terms = mixture(workshop.model.context([["Hi."]]), workshop.vocabulary.encode(["Hello."])).terms
+    terms = mixture(workshop.model.context([["Hi."]]), said(workshop, ["Hello."])).terms
     assert len(calls) == 1
     assert terms["mutual-information-2"] == 2 * terms["mutual-information"]

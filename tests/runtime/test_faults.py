@@ -102,7 +102,7 @@ def test_a_damaged_interrupted_run_is_named_and_overwrite_starts_again(cli, inte
 
 
 @pytest.mark.parametrize("name", ["model.json", "weights.safetensors"])
-def test_a_damaged_stage_is_never_reused_and_overwrite_makes_it_again(tmp_path, name):
+def test_a_damaged_stage_is_never_reused_and_overwrite_makes_it_again(tmp_path, name, cpu_only):
     def stage(**options):
         settings = rejoinder.PretrainSettings(width=16, embedding=16, steps=1, max_tokens=4)
         return rejoinder.pretrain("starter", tmp_path, settings, reuse=True, **options).card
@@ -114,7 +114,7 @@ def test_a_damaged_stage_is_never_reused_and_overwrite_makes_it_again(tmp_path, 
     assert stage(overwrite=True) == first
 
 
-def test_a_damaged_helper_is_trained_again(hred, tmp_path):
+def test_a_damaged_helper_is_trained_again(hred, tmp_path, cpu_only):
     model = rejoinder.load_model(shutil.copytree(hred, tmp_path / "m", ignore=lambda *_: ["helpers"]))
     Workshop(model).frozen("backward")
     [weights] = tmp_path.glob("m/helpers/*/weights.safetensors")

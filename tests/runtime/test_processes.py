@@ -37,6 +37,8 @@ tuned = { from = "pretrained", reward = "discriminator", prompts = 4, steps = 6,
 evaluate = { measure = "perplexity" }
 """
 
+pytestmark = pytest.mark.usefixtures("cpu_only")
+
 
 @pytest.fixture(autouse=True)
 def loopback_only(monkeypatch):

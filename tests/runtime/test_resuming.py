@@ -12,6 +12,7 @@ from rejoinder.errors import Interrupted
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
 from rejoinder.trainers.supervised import SupervisedTrainer
 
+pytestmark = pytest.mark.usefixtures("cpu_only")
 EVERYTHING = {
     "dialogue": TrainSettings(
         ("discriminator", "reuse", "ease-of-answering(standardise=true)"),

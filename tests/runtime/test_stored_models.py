@@ -1,6 +1,7 @@
 import errno
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,9 @@ import rejoinder
 from rejoinder import Decoding, PretrainSettings, RejoinderError
 from rejoinder.experiments.workshop import Workshop
 from rejoinder.runtime.checkpoint import load_checkpoint, save_checkpoint
+from rejoinder.runtime.files import digest
 from rejoinder.runtime.workspace import locked
+from rejoinder.settings.helper_models import helper_plan
 
 FORMAT_1 = Path(__file__).parent.parent / "fixtures" / "format-1"
 BRIEF = PretrainSettings(width=16, embedding=16, steps=2)
@@ -35,6 +38,17 @@ def test_a_format_1_model_opens_and_says_what_it_was_taught():
     assert not torch.equal(model.supervised().readout.weight, model.policy.readout.weight)
 
 
+@pytest.mark.parametrize(
+    ("size", "name"), [("small", "5b9835d290ba"), ("medium", "4e1fa3e5413b"), ("paper", "c70aed8508f7")]
+)
+def test_the_helpers_stored_beside_format_1_models_are_still_found(size, name):
+    plans = [
+        helper_plan(role, size)
+        for role in ("backward", "classifier", "discriminator", "implicit-discriminator")
+    ]
+    assert digest([[shape.record(), asdict(schedule)] for shape, schedule in plans]) == name
+
+
 @pytest.mark.parametrize("name", ["model.json", "vocabulary.json", "weights.safetensors"])
 def test_a_truncated_or_missing_file_is_named(copy, name):
     (copy / name).write_bytes((copy / name).read_bytes()[:-9])
@@ -46,8 +60,8 @@ def test_a_truncated_or_missing_file_is_named(copy, name):
 
 
 def test_a_newer_format_asks_for_an_upgrade(copy):
-    (copy / "model.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(RejoinderError, match=r"format version 2.*Upgrade"):
+    (copy / "model.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(RejoinderError, match=r"format version 3.*Upgrade"):
         rejoinder.load_model(copy)
 
 
@@ -79,7 +93,7 @@ def test_simulating_a_model_moved_without_its_helpers_trains_none(cli, finished_
     assert not list(moved.glob("helpers/*"))
 
 
-def test_a_result_is_never_overwritten_unasked_and_other_files_never_at_all(tmp_path):
+def test_a_result_is_never_overwritten_unasked_and_other_files_never_at_all(tmp_path, cpu_only):
     corpus, out = write_corpus(tmp_path / "c.jsonl", "yes"), tmp_path / "m"
     first = rejoinder.pretrain(corpus, out, BRIEF).card.files
     with pytest.raises(RejoinderError, match=r"seed was 0, now 1.*--overwrite"):

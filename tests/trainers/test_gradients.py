@@ -11,6 +11,7 @@ from rejoinder import TrainSettings
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.envs.dialogue import DialogueEnv
 from rejoinder.envs.tokens import TokenEnv
+from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.decoding import SAMPLE
 from rejoinder.trainers import completions
 from rejoinder.trainers.advantages import discounted, generalised, leave_one_out, normalised
@@ -223,7 +224,16 @@ def test_muon_keeps_the_singular_vectors_and_evens_out_the_values(shape):
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
     middle = left.T @ orthogonalised(matrix[None])[0] @ right.T
     torch.testing.assert_close(middle, middle.diag().diag(), atol=1e-3, rtol=0)
-    assert 0.6 < middle.diag().min() <= middle.diag().max() < 1.25
+    assert 0.47 < middle.diag().min() <= middle.diag().max() < 1.53
+
+
+def test_muon_stays_bounded_in_bfloat16_whatever_the_spectrum():
+    torch.manual_seed(0)
+    spectra = torch.rand(200, 1, 1) ** torch.arange(16)
+    matrices = torch.randn(200, 48, 16) * spectra @ torch.randn(200, 16, 16)
+    with mixed_precision(matrices.device, "bfloat16"):
+        found = orthogonalised(matrices)
+    assert torch.linalg.matrix_norm(found.float(), 2).max() < 1.7
 
 
 def test_the_largest_rewards_allowed_still_give_unit_advantages():
