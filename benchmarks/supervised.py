@@ -18,7 +18,14 @@ from rejoinder.trainers.feed import Feed
 from rejoinder.trainers.objectives import likelihood
 from rejoinder.trainers.supervised import SupervisedTrainer
 
-PLAIN = {"cell": "gru", "softmax": "full", "feedforward": 0, "optimiser": "adam"}
+PLAIN = {
+    "cell": "gru",
+    "softmax": "full",
+    "feedforward": 0,
+    "optimiser": "adam",
+    "recall": False,
+    "layers": 2,
+}
 """What makes our model the textbook's."""
 
 

@@ -8,6 +8,7 @@ softmax opens its rare clusters at the real rate.
 import copy
 from dataclasses import dataclass
 from functools import cached_property
+from math import log
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -108,6 +109,8 @@ class Workload:
             with torch.no_grad():
                 for weight in policy.readout.parameters():
                     weight.mul_(QUIET)
+                if shape.recall:
+                    policy.recall_gate.bias.fill_(log(QUIET))
         return policy.to(self.device).eval()
 
     def stored(self, directory: Path) -> Path:

@@ -1,7 +1,7 @@
 """The hierarchical encoder that every network here starts with: words to turns, turns to a context."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -77,8 +77,8 @@ class Reader(nn.Module):
         dialogue has each turn read once, however long it stays in the context."""
         if torch.is_grad_enabled() or self.training or not pool.tokens.is_cpu:
             return self._read(pool)[0]
-        last, keys = once(self, "turns", lambda: [{}, self.speakers.new_zeros(0)]), pool.keys()
-        places, vectors = last
+        last: list[Any] = once(self, "turns", lambda: [{}, self.speakers.new_zeros(0)])
+        (places, vectors), keys = last, pool.keys()
         if fresh := {key: row for row, key in enumerate(keys) if key not in places}:
             places = places | {key: len(vectors) + place for place, key in enumerate(fresh)}
             vectors = torch.cat([vectors, self._read(pool[torch.tensor([*fresh.values()])])[0]])

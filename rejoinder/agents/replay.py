@@ -34,7 +34,7 @@ def recorded(step: Callable[[], None], device: torch.device) -> Callable[[], Non
     with torch.cuda.stream(recorder.stream):
         step()
         graph.capture_begin(
-            pool=recorder.latest and recorder.latest.pool(), capture_error_mode="thread_local"
+            pool=recorder.latest.pool() if recorder.latest else None, capture_error_mode="thread_local"
         )
         try:
             step()

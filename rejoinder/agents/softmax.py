@@ -7,6 +7,8 @@ Under a `Decoding` the distribution is the policy's: the special tokens are bann
 reply's first token. Without one it is the plain likelihood, which perplexity uses.
 """
 
+from itertools import repeat
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,6 +21,8 @@ from rejoinder.runtime.devices import once
 from rejoinder.settings.decoding import SAMPLE, Decoding
 
 NEVER = float("-inf")
+LOGITS = 15_000_000
+"""A CPU scores at most this many at once: larger blocks come fresh from the system, a page at a time."""
 
 
 class Softmax(nn.Module):
@@ -103,6 +107,11 @@ class Softmax(nn.Module):
     ) -> Tensor:
         """[n, width] and [n] -> [n]"""
         decoding, tokens = decoding or SAMPLE, self.lexicon.known(tokens)
+        rows = 1 << max(3, (LOGITS // self.head_words).bit_length() - 1)
+        if features.is_cpu and len(tokens) > rows:
+            firsts = repeat(None) if first is None else first.split(rows)
+            parts = zip(features.split(rows), tokens.split(rows), firsts, strict=False)
+            return torch.cat([self.log_prob(*part, decoding) for part in parts])
         if decoding.reshapes:
             listed = tokens < self._limit(decoding)
             return self._reshaped(features, tokens * listed, first, decoding).masked_fill(~listed, NEVER)

@@ -16,7 +16,7 @@ from rejoinder.runtime.devices import product_type
 MOMENTUM = 0.9
 STEPS = ((8.0629, -22.3795, 15.6215), (3.8207, -2.6895, 0.485), (3.1501, -2.2368, 0.4389))
 """Each is the odd quintic that comes closest to 1 on the range left by the one before, widened by 3% for
-rounding. The three take [0.005, 1] to [0.47, 1.53], where the usual five steps take a quarter of an update."""
+rounding. The three take [0.005, 1] to [0.47, 1.53]; the usual five cost a quarter of an update."""
 
 
 class Muon(torch.optim.Optimizer):

@@ -62,7 +62,7 @@ def draw(part: int, parts: int, logits: Array, scale: float32, noise: Array, out
             for j in range(BLOCK):
                 mass += grid[block, j]
             sums[block] = mass
-            total += mass
+            total += float(mass)
         block, left = _reach(sums, (1.0 - noise[i]) * total)
         out[i] = block * BLOCK + _reach(grid[block], left)[0]
 

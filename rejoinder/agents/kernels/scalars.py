@@ -88,7 +88,7 @@ def largest(rows: Array, row: int) -> float32:
 
 
 @compiled
-def mixed(number: int) -> uint32:
+def mixed(number: Any) -> uint32:
     """The finaliser of MurmurHash3."""
     bits = uint32(number)
     bits = uint32(uint32(bits ^ (bits >> 16)) * 0x85EBCA6B)
