@@ -27,6 +27,7 @@ _BACKWARD: dict[str, dict[str, Any]] = {
     | {"epochs": 2, "max_steps": 1200},
     "medium": {"width": 320, "layers": 2, "embedding": 320, "feedforward": 768, "dropout": 0.07}
     | {"epochs": 5, "max_steps": 8000, "batch_tokens": 3000},
+    "paper": {"batch_tokens": 1600},
 }
 
 

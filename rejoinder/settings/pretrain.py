@@ -41,7 +41,7 @@ SIZES: dict[str, dict[str, Any]] = {
     | {"encoder_layers": 1, "recall": True, "context_turns": 8}
     | {"epochs": 8, "max_steps": 8000, "batch_tokens": 4000, "learning_rate": 1e-2},
     "paper": {"width": 1024, "layers": 2, "embedding": 256, "softmax": "full", "dropout": 0.3}
-    | {"epochs": 20, "learning_rate": 1e-3},
+    | {"epochs": 20, "batch_tokens": 6000, "learning_rate": 1e-3},
 }
 PAPER_SEQ2SEQ = {"width": 512, "layers": 3, "embedding": 512}
 

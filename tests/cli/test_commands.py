@@ -240,7 +240,7 @@ def test_corpus_label_marks_its_acts_as_model_labelled(cli, ncm, unlabelled, tmp
     )
 
 
-def test_a_toml_mixture_equals_the_same_on_the_command_line(cli, hred, tmp_path):
+def test_a_toml_mixture_equals_the_same_on_the_command_line(cli, hred, tmp_path, cpu_only):
     (tmp_path / "mix.toml").write_text(
         'steps = 2\nprompts = 4\nkl = 9\n[reward]\n"length(target=12)" = 0.1\nrepetition = -1\n'
     )
