@@ -78,8 +78,8 @@ def peak(load: Workload) -> None:
 
     @cache
     def gigaflops(step: int) -> float:
-        in_place = {torch.ops.aten.addmm_: lambda _, left, right, **__: 2 * left[0] * left[1] * right[1]}
-        with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+        direct = {torch.ops.mkldnn._linear_pointwise: lambda x, w, *_, **__: 2 * x[0] * x[1] * w[0]}
+        with FlopCounterMode(display=False, custom_mapping=direct) as counter:
             ours.update(step)
         return counter.get_total_flops() / 1e9
 

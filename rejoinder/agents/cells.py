@@ -8,8 +8,9 @@ from torch.nn.utils.rnn import PackedSequence
 
 from rejoinder.agents.gated import recur
 from rejoinder.agents.kernels.launch import fusible
-from rejoinder.agents.layers import Dropout, linear
+from rejoinder.agents.layers import Dropout
 from rejoinder.agents.packing import Packing
+from rejoinder.agents.products import linear
 from rejoinder.agents.sru import SRULayer
 from rejoinder.errors import RejoinderError
 

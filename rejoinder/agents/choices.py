@@ -17,6 +17,7 @@ def pick(logits: Tensor, columns: Tensor, temperature: float = 1.0) -> Tensor:
     return _log_softmax(logits, temperature).gather(1, columns[:, None])[:, 0]
 
 
+@torch.no_grad()
 def draw(logits: Tensor, noise: Tensor, temperature: float = 1.0) -> Tensor:
     """[rows] columns, by inverting the cumulative distribution at `noise` [rows], uniform in [0, 1)."""
     if fusible(logits):
@@ -29,6 +30,7 @@ def draw(logits: Tensor, noise: Tensor, temperature: float = 1.0) -> Tensor:
     return (running >= (1 - noise[:, None]) * running.amax(1, keepdim=True)).max(1).indices
 
 
+@torch.no_grad()
 def likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The highest log-probabilities and their columns, [rows, count] each, padded with minus infinity."""
     if fusible(logits):

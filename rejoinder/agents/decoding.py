@@ -45,6 +45,7 @@ def extend(
     rows, position = torch.arange(len(prefixes), device=tokens.device), prefixes.lengths
     token = torch.where(position > 0, tokens[rows, position - 1], START)
 
+    @torch.inference_mode()
     def choose(state: State, token: Tensor, position: Tensor) -> tuple[Tensor, State]:
         features, state = policy.step(state, token)
         if noise is None:
@@ -98,9 +99,11 @@ def beam_search(
     best_scores = torch.full((contexts, wanted), NEVER, device=device)
     paths = torch.full((contexts, beams, width), PAD, device=device)
     scores = torch.full((contexts, beams), NEVER, device=device).index_fill_(1, rows[:1], 0)
-    token, state = torch.full_like(scores, START, dtype=torch.long), state.rows(rows.repeat_interleave(beams))
+    token = torch.full_like(scores, START, dtype=torch.long)
+    shared = State({name: state[name] for name in policy.shared if name in state})
+    state = state.without(shared).rows(rows.repeat_interleave(beams))
     for position in range(width):
-        features, state = policy.step(state, token.flatten())
+        features, state = policy.step(State(state | shared), token.flatten())
         first = torch.full((len(features),), position == 0, device=device)
         scores, parent, token = policy.output.best(features, first, scores)
         paths = paths.take_along_dim(parent[:, :, None], 1)
@@ -114,7 +117,8 @@ def beam_search(
         going = (scores.amax(1) > pooled[:, -1]).nonzero()[:, 0]
         if not len(going):
             break
-        state = state.rows((going[:, None] * beams + parent[going]).flatten())
+        state = state.without(shared).rows((going[:, None] * beams + parent[going]).flatten())
+        shared = shared if len(going) == len(rows) else shared.rows(going)
         rows, scores, token, paths = rows[going], scores[going], token[going], paths[going]
     tokens = best.flatten(0, 1)
     return Utterances(tokens, (tokens != PAD).sum(1).clamp(min=1)), best_scores

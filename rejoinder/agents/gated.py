@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rejoinder.agents.kernels import gates
 from rejoinder.agents.kernels.launch import array, launch, threads_for
-from rejoinder.agents.layers import column_sums, linear, room, rounded
+from rejoinder.agents.products import column_sums, linear, room, rounded
 
 
 def recur(

@@ -8,73 +8,10 @@ from torch import Tensor, nn
 
 from rejoinder.agents.kernels import norms
 from rejoinder.agents.kernels.launch import fusible, launch, threads_for
-from rejoinder.runtime.devices import once, product_type
+from rejoinder.agents.products import linear, room
+from rejoinder.runtime.devices import product_type
 
 NOTHING = torch.empty(0, 0)
-
-
-def room(rows: int, width: int, dtype: torch.dtype) -> Tensor:
-    """A CPU buffer whose rows past `rows` are zero. oneDNN compiles a bfloat16 kernel for each new shape,
-    and packed batches all differ, so the rows are rounded up."""
-    extra = -rows % max(8, 1 << max(0, rows.bit_length() - 5)) if dtype is torch.bfloat16 else 0
-    buffer = torch.empty(rows + extra, width, dtype=dtype)
-    if extra:
-        buffer[rows:].zero_()
-    return buffer
-
-
-def _roomy(values: Tensor, dtype: torch.dtype) -> Tensor:
-    buffer = room(*values.shape, dtype)  # type: ignore[call-arg]
-    if buffer.shape == values.shape and values.dtype is dtype:
-        return values
-    buffer[: len(values)].copy_(values)
-    return buffer
-
-
-def rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    """Without gradients."""
-    return weight if weight.dtype is dtype else once(weight, dtype, lambda: weight.detach().to(dtype))
-
-
-def _product(padded: Tensor, weight: Tensor, bias: Tensor | None, rows: int) -> Tensor:
-    # Shrunk in place, because autograd would not let the caller change a slice.
-    return F.linear(padded, weight, bias).resize_(rows, len(weight))
-
-
-def column_sums(padded: Tensor) -> Tensor:
-    """As a product, which in bfloat16 is several times faster than `sum`."""
-    return (padded.new_ones(1, len(padded)) @ padded)[0]
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
-        padded, weight = _roomy(inputs, dtype), rounded(weight, dtype)
-        ctx.save_for_backward(padded, weight)
-        return _product(padded, weight, None if bias is None else rounded(bias, dtype), inputs.shape[0])
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (padded, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
-        grad = _roomy(grads[0], weight.dtype)
-        return (
-            (grad @ weight).resize_(len(grads[0]), weight.shape[1]) if wanted[0] else None,
-            grad.T @ padded if wanted[1] else None,
-            column_sums(grad) if wanted[2] else None,
-            None,
-        )
-
-
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """[rows, in] -> [rows, out], in bfloat16 under mixed precision."""
-    dtype = product_type(weight)
-    if dtype is not torch.bfloat16 or (torch.is_grad_enabled() and not weight.is_cpu):
-        return F.linear(inputs, weight, bias)
-    if torch.is_grad_enabled():
-        return _Product.apply(inputs, weight, bias, dtype)
-    padded = _roomy(inputs, dtype) if weight.is_cpu else inputs
-    bias = None if bias is None else rounded(bias, dtype)
-    return _product(padded, rounded(weight, dtype), bias, inputs.shape[0])
 
 
 class Product(nn.Linear):

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rejoinder.agents.layers import linear
+from rejoinder.agents.products import linear
 from rejoinder.corpora.utterances import UNKNOWN
 from rejoinder.runtime.devices import once
 
@@ -72,7 +72,9 @@ class Lexicon(nn.Module):
         """[n] -> [n, width]"""
         tokens, scale = self.known(tokens), self.width**0.5
         table, *projections = once(
-            self, "scaled", lambda: [self.tables[0] * scale, *(each.T * scale for each in self.projections)]
+            self,
+            "scaled",
+            lambda: [self.tables[0] * scale, *(each.T.contiguous() * scale for each in self.projections)],
         )
 
         def rare(cluster: int, words: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """What decoding, environments and trainers need from a model. Subclass `Policy` to bring your own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -21,6 +21,9 @@ class State(dict[str, Tensor]):
     def rows(self, rows: Tensor) -> "State":
         return State({name: tensor.index_select(0, rows) for name, tensor in self.items()})
 
+    def without(self, names: Container[str]) -> "State":
+        return State({name: tensor for name, tensor in self.items() if name not in names})
+
     def first(self, rows: int) -> "State":
         return State({name: tensor[:rows] for name, tensor in self.items()})
 
@@ -28,6 +31,8 @@ class State(dict[str, Tensor]):
 class Policy(nn.Module, ABC):
     output: Softmax
     """Turns the features that `step` and `follow` return into tokens."""
+    shared: tuple[str, ...] = ()
+    """Entries of the state that `step` only reads, and takes with one row for each group of adjacent beams."""
     replayable = False
     """Whether `step` keeps the state's shapes and never waits for the GPU, as a CUDA graph needs."""
 

@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rejoinder.agents.cells import stack
-from rejoinder.agents.layers import Dropout, Linear, linear
+from rejoinder.agents.layers import Dropout, Linear
 from rejoinder.agents.lexicon import CUTOFFS, Lexicon
 from rejoinder.agents.packing import Packing
+from rejoinder.agents.products import linear
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.runtime.devices import indices_on, once

@@ -26,6 +26,8 @@ LABEL_DROPOUT = 0.03
 
 
 class RecurrentPolicy(Policy):
+    shared = ("memory", "visible")
+
     def __init__(self, shape: Architecture, vocabulary: Vocabulary, labels: Sequence[str] = ()) -> None:
         super().__init__(vocabulary, labels if shape.policy == "ncm" else (), shape.max_tokens)
         self.shape, width = shape, shape.width
@@ -81,7 +83,8 @@ class RecurrentPolicy(Policy):
     def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
         hidden, cells = self.decoder.step(self.reader.embed(token) + state["condition"], state["cells"])
         if "memory" in state:
-            hidden = hidden + self.attended(_attend(self.query(hidden)[:, None], state)[:, 0])
+            queries = self.query(hidden).unflatten(0, (len(state["memory"]), -1))
+            hidden = hidden + self.attended(_attend(queries, state).flatten(0, 1))
         return self._features(hidden, state.get("recalled")), State(state, cells=cells)
 
     def follow(self, state: State, tokens: Tensor, packing: Packing) -> Tensor:

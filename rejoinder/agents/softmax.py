@@ -10,12 +10,11 @@ reply's first token. Without one it is the plain likelihood, which perplexity us
 from itertools import repeat
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rejoinder.agents.choices import draw, likeliest, pick
-from rejoinder.agents.layers import linear
 from rejoinder.agents.lexicon import Lexicon
+from rejoinder.agents.products import linear
 from rejoinder.corpora.utterances import END
 from rejoinder.runtime.devices import once
 from rejoinder.settings.decoding import SAMPLE, Decoding
@@ -71,20 +70,25 @@ class Softmax(nn.Module):
             min(END + 1 + decoding.shortlist, self.lexicon.size) if decoding.shortlist else self.lexicon.size
         )
 
-    def _levels(
-        self, features: Tensor, first: Tensor | None, decoding: Decoding
-    ) -> tuple[Tensor, dict[int, Tensor]]:
-        """Logits of the head and of each cluster on the shortlist, whose softmaxes at the temperature
-        multiply to the tempered distribution. A cluster's entry in the head moves by how its mass changes."""
-        limit, heat, edges = self._limit(decoding), decoding.temperature, self.lexicon.edges
-        head, tails, shifts = self._head(features, first), {}, []
-        pivot = torch.zeros(len(features), dtype=torch.long, device=features.device)
-        for tail in (tail for tail in self.tails if edges[tail] < limit):
-            whole = self._tail(tail, features)
-            tails[tail] = whole[:, : limit - edges[tail]] if limit < edges[tail + 1] else whole
-            shifts.append(pick(whole, pivot) - heat * pick(tails[tail], pivot, heat))
-        head = head[:, : min(limit, self.head_words) + len(tails)]
-        return head + F.pad(torch.stack(shifts, 1), (self.head_words, 0)) if tails else head, tails
+    def _listed(self, tail: int, features: Tensor, decoding: Decoding) -> Tensor:
+        """`_tail` without the words that are off the shortlist; at least one is left."""
+        logits, count = self._tail(tail, features), self._limit(decoding) - self.lexicon.edges[tail]
+        return logits if count >= logits.shape[1] else logits[:, : max(1, count)]
+
+    def _tempered_head(self, features: Tensor, first: Tensor | None, decoding: Decoding) -> Tensor:
+        """`_head`, with each cluster's entry moved by how the temperature and the shortlist change its mass.
+        The softmaxes of the head and of a cluster, at that temperature, then still multiply to the truth."""
+        head, limit, heat = self._head(features, first), self._limit(decoding), decoding.temperature
+        opened = [tail for tail in self.tails if self.lexicon.edges[tail] < limit]
+        if not (decoding.reshapes and opened):
+            return head[:, :limit] if limit <= self.head_words else head
+        pivot, shifts = torch.zeros(len(features), dtype=torch.long, device=features.device), []
+        for tail in opened:
+            whole, count = self._tail(tail, features), limit - self.lexicon.edges[tail]
+            listed = whole if count >= whole.shape[1] else whole[:, :count]
+            shifts.append(pick(whole, pivot) - heat * pick(listed, pivot, heat))
+        words, gates, _ = head.tensor_split([self.head_words, self.head_words + len(opened)], 1)
+        return torch.cat([words, (gates + torch.stack(shifts, 1)).to(head.dtype)], 1)
 
     def dense(
         self, features: Tensor, first: Tensor | None = None, decoding: Decoding | None = None
@@ -112,50 +116,35 @@ class Softmax(nn.Module):
             firsts = repeat(None) if first is None else first.split(rows)
             parts = zip(features.split(rows), tokens.split(rows), firsts, strict=False)
             return torch.cat([self.log_prob(*part, decoding) for part in parts])
-        if decoding.reshapes:
-            listed = tokens < self._limit(decoding)
-            return self._reshaped(features, tokens * listed, first, decoding).masked_fill(~listed, NEVER)
-        clusters = self.lexicon.clusters[tokens]
-        head = pick(self._head(features, first), self._entries(tokens, clusters))
+        if not decoding.shortlist:
+            return self._log_prob(features, tokens, first, decoding)
+        listed = tokens < self._limit(decoding)
+        return self._log_prob(features, tokens * listed, first, decoding).masked_fill(~listed, NEVER)
 
-        def rare(tail: int, features: Tensor, tokens: Tensor) -> Tensor:
-            return pick(self._tail(tail, features), self.lexicon.within(tail, tokens))
-
-        return head + self.lexicon.by_cluster(clusters, torch.zeros_like(head), rare, features, tokens)
-
-    def _entries(self, tokens: Tensor, clusters: Tensor) -> Tensor:
-        """Each token's column in the head."""
-        return torch.where(clusters > 0, clusters + (self.head_words - 1), tokens)
-
-    def _reshaped(self, features: Tensor, tokens: Tensor, first: Tensor | None, decoding: Decoding) -> Tensor:
+    def _log_prob(self, features: Tensor, tokens: Tensor, first: Tensor | None, decoding: Decoding) -> Tensor:
         if decoding.truncates:
             return self.dense(features, first, decoding).gather(1, tokens[:, None])[:, 0]
-        (head, tails), clusters = self._levels(features, first, decoding), self.lexicon.clusters[tokens]
-        scores = pick(head, self._entries(tokens, clusters), decoding.temperature)
-        for tail, logits in tails.items():
-            places = self.lexicon.within(tail, tokens) * (clusters == tail)
-            scores = scores + pick(logits, places, decoding.temperature) * (clusters == tail)
-        return scores
+
+        def rare(tail: int, features: Tensor, tokens: Tensor) -> Tensor:
+            return pick(self._listed(tail, features, decoding), self.lexicon.within(tail, tokens), heat)
+
+        clusters, heat = self.lexicon.clusters[tokens], decoding.temperature
+        entries = torch.where(clusters > 0, clusters + (self.head_words - 1), tokens)
+        head = pick(self._tempered_head(features, first, decoding), entries, heat)
+        return head + self.lexicon.by_cluster(clusters, torch.zeros_like(head), rare, features, tokens)
 
     def sample(self, features: Tensor, first: Tensor, decoding: Decoding, noise: Tensor) -> Tensor:
         """[n] tokens, determined by `noise` [n, 2], which is uniform in [0, 1)."""
         if decoding.truncates:
             return draw(self.dense(features, first, decoding), noise[:, 0])
-        head, tails = (
-            self._levels(features, first, decoding)
-            if decoding.reshapes
-            else (self._head(features, first), {})
-        )
 
-        def rare(tail: int, rows: Tensor) -> Tensor:
-            if decoding.reshapes and tail not in tails:
-                return rows  # off the shortlist, so never used
-            logits = tails[tail][rows] if tails else self._tail(tail, features[rows])
-            return draw(logits, noise[rows, 1], decoding.temperature) + self.lexicon.edges[tail]
+        def rare(tail: int, features: Tensor, noise: Tensor) -> Tensor:
+            places = draw(self._listed(tail, features, decoding), noise, decoding.temperature)
+            return places + self.lexicon.edges[tail]
 
-        entries = draw(head, noise[:, 0], decoding.temperature)
+        entries = draw(self._tempered_head(features, first, decoding), noise[:, 0], decoding.temperature)
         clusters = (entries - (self.head_words - 1)).clamp_(min=0)
-        return self.lexicon.by_cluster(clusters, entries, rare, torch.arange(len(noise), device=noise.device))
+        return self.lexicon.by_cluster(clusters, entries, rare, features, noise[:, 1])
 
     def best(self, features: Tensor, first: Tensor, so_far: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """One step of beam search, from `features` [contexts * beams, width] and scores [contexts, beams].

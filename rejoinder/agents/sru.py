@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from rejoinder.agents.kernels.launch import fusible, launch, threads_for
 from rejoinder.agents.kernels.scan import scan, scan_backward
-from rejoinder.agents.layers import NOTHING, Norm, linear, room, rounded
+from rejoinder.agents.layers import NOTHING, Norm
 from rejoinder.agents.packing import Packing
+from rejoinder.agents.products import linear, product, room, rounded
 from rejoinder.runtime.devices import once
 
 _AT_ONCE = torch.zeros(1, dtype=torch.long)
@@ -38,14 +39,14 @@ class SRULayer(nn.Module):
             return _Layer.apply(
                 self, packing, inputs, first, self.weight, self.gate_bias, *self.norm.parameters()
             )
-        product = self._product(inputs)
+        gates = self._product(inputs)
         if inputs.is_cuda and inputs.dtype is torch.float32 and _has_triton():
             from rejoinder.agents.kernels.scan_cuda import Scan
 
-            return Scan.apply(product, inputs, first, packing.starts, packing.ranked)
+            return Scan.apply(gates, inputs, first, packing.starts, packing.ranked)
         outputs, memory = [], first
-        for gates, skip in zip(product.split(packing.sizes), inputs.split(packing.sizes), strict=True):
-            output, memory = _cell(gates, skip, memory[: len(skip)])
+        for now, skip in zip(gates.split(packing.sizes), inputs.split(packing.sizes), strict=True):
+            output, memory = _cell(now, skip, memory[: len(skip)])
             outputs.append(output)
         return torch.cat(outputs)
 
@@ -66,15 +67,20 @@ class SRULayer(nn.Module):
         """The layer on a CPU: its outputs, the last memory, and what the backward pass needs."""
         normed, chance = self.norm.into_room(inputs)
         weight, width = rounded(self.weight, normed.dtype), inputs.shape[1]
-        product = F.linear(normed, weight).view(-1, 3, width)
         memory, out = first.clone(memory_format=torch.contiguous_format), torch.empty(inputs.shape)
-        given = product, self.gate_bias.view(2, width), inputs, starts, lengths
+        given = (
+            product(normed, weight).view(-1, 3, width),
+            self.gate_bias.view(2, width),
+            inputs,
+            starts,
+            lengths,
+        )
         launch(scan, threads_for(3 * out.numel()), *given, memory, earlier, out)
         return out, memory, (normed, chance, weight, given)
 
 
-def _cell(product: Tensor, skip: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-    value, gates = product.to(skip.dtype).tensor_split([skip.shape[1]], 1)
+def _cell(given: Tensor, skip: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+    value, gates = given.to(skip.dtype).tensor_split([skip.shape[1]], 1)
     forget, reset = gates.sigmoid().chunk(2, 1)
     memory = torch.lerp(value, memory, forget)
     return torch.lerp(skip, memory.tanh(), reset), memory

@@ -8,11 +8,12 @@ import torch
 import torch.nn.functional as F
 from toys import POLICIES, toy_context, toy_policy
 
-from rejoinder.agents import choices
+from rejoinder.agents import choices, products
 from rejoinder.agents.cells import stack
 from rejoinder.agents.kernels import launch, scalars
-from rejoinder.agents.layers import Dropout, Norm, linear
+from rejoinder.agents.layers import Dropout, Norm
 from rejoinder.agents.packing import Packing
+from rejoinder.agents.products import linear
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.decoding import Decoding
 
@@ -102,7 +103,7 @@ def test_dropout_is_fair_to_every_row_and_column_and_never_repeats():
     assert torch.equal(Dropout(0.25).eval()(first), first)
 
 
-@pytest.mark.parametrize("rows", [1, 8, 37, 300])
+@pytest.mark.parametrize("rows", [1, 5, 8, 37, 300])
 def test_rounding_the_rows_up_changes_no_product(rows):
     leaves = [torch.randn(*shape, requires_grad=True) for shape in ((rows, 9), (4, 9), (4,))]
     with mixed_precision(CPU, "bfloat16"):
@@ -110,6 +111,17 @@ def test_rounding_the_rows_up_changes_no_product(rows):
     torch.testing.assert_close(
         with_gradients(ours, leaves), with_gradients(theirs, leaves), rtol=0.02, atol=0.05
     )
+
+
+@torch.no_grad()
+def test_laying_a_matrix_out_changes_no_product(monkeypatch):
+    monkeypatch.setattr(products, "LARGE", 0)
+    weight, bias = torch.randn(70, 33), torch.randn(70)
+    with mixed_precision(CPU, "bfloat16"):
+        for inputs in map(torch.randn, ((300, 33), (9, 33), (2, 33))):
+            torch.testing.assert_close(
+                linear(inputs, weight, bias), F.linear(inputs, weight, bias), rtol=0.02, atol=0.1
+            )
 
 
 def test_rounded_weights_never_outlive_a_change():

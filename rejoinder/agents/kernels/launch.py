@@ -55,5 +55,6 @@ def _work(job: Any) -> None:
 
 
 def array(tensor: Tensor) -> Array:
-    tensor = tensor.detach().contiguous()
+    """Shares the tensor's memory if that is contiguous. Call it without gradients."""
+    tensor = tensor.contiguous()
     return (tensor.view(torch.uint16) if tensor.dtype is torch.bfloat16 else tensor).numpy()

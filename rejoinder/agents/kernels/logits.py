@@ -89,12 +89,25 @@ def likeliest(part: int, parts: int, logits: Array, totals: Array, values: Array
         totals[i], bar = _log_total(logits, i, float32(1)), float32(-np.inf)
         for k in range(last + 1):
             values[i, k], columns[i, k] = bar, 0
-        for j in range(logits.shape[1]):
-            value = wide(logits[i, j])
-            if value > bar:
-                k = last
-                while k and values[i, k - 1] < value:
-                    values[i, k], columns[i, k] = values[i, k - 1], columns[i, k - 1]
-                    k -= 1
-                values[i, k], columns[i, k] = value, j
-                bar = values[i, last]
+        for block in range(0, logits.shape[1], BLOCK):
+            entries = logits[i, block : block + BLOCK]
+            if not _any_above(entries, bar):
+                continue
+            for j in range(len(entries)):
+                value = wide(entries[j])
+                if value > bar:
+                    k = last
+                    while k and values[i, k - 1] < value:
+                        values[i, k], columns[i, k] = values[i, k - 1], columns[i, k - 1]
+                        k -= 1
+                    values[i, k], columns[i, k] = value, block + j
+                    bar = values[i, last]
+
+
+@compiled
+def _any_above(entries: Array, bar: float32) -> bool:
+    """Without an early exit, so that it vectorises."""
+    found = False
+    for j in range(len(entries)):
+        found |= wide(entries[j]) > bar
+    return found
