@@ -32,7 +32,7 @@ class Policy(nn.Module, ABC):
     output: Softmax
     """Turns the features that `step` and `follow` return into tokens."""
     shared: tuple[str, ...] = ()
-    """Entries of the state that `step` only reads, and takes with one row for each group of adjacent beams."""
+    """State entries that `step` only reads, and takes with one row for all of a context's beams."""
     replayable = False
     """Whether `step` keeps the state's shapes and never waits for the GPU, as a CUDA graph needs."""
 

@@ -54,10 +54,10 @@ def test_a_stack_equals_its_plain_form(kind, precision, threads):
         for weight in cell.parameters():
             weight.add_(torch.randn_like(weight) * 0.1)
     given, results = (torch.randn(20, 70), torch.randn(5, cell.vectors, 70)), []
-    for dtype, products in ((torch.float32, precision), (torch.float64, "float32")):
+    for dtype, arithmetic in ((torch.float32, precision), (torch.float64, "float32")):
         network = copy.deepcopy(cell).to(dtype)
         inputs, state = (each.to(dtype).requires_grad_() for each in given)
-        with mixed_precision(CPU, products):
+        with mixed_precision(CPU, arithmetic):
             outputs = network(inputs, packing, state)
             with torch.no_grad():
                 untracked = [network(inputs, packing, state), *network.step(inputs[:5], state)]
@@ -71,8 +71,8 @@ def test_a_stack_equals_its_plain_form(kind, precision, threads):
 def test_a_whole_policy_equals_its_plain_form(kind, precision, decoding):
     policy, results = toy_policy(kind, spread=0.1), []
     replies = policy.vocabulary.encode(["gold", "red blue pink", "teal green", "grey gold red red", "blue"])
-    for network, products in ((policy, precision), (copy.deepcopy(policy).double(), "float32")):
-        with mixed_precision(CPU, products):
+    for network, arithmetic in ((policy, precision), (copy.deepcopy(policy).double(), "float32")):
+        with mixed_precision(CPU, arithmetic):
             scores = network.log_probs(toy_context(network), replies, decoding)
         grads = torch.autograd.grad(scores.sum(), list(network.parameters()), materialize_grads=True)
         results.append([scores, torch.cat([grad.flatten() for grad in grads])])

@@ -31,8 +31,10 @@ def write_corpus(path, word):
     return path
 
 
-def test_a_format_1_model_opens_and_says_what_it_was_taught():
-    model = rejoinder.load_model(FORMAT_1)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_of_each_format_opens_and_says_what_it_was_taught(version):
+    model = rejoinder.load_model(FORMAT_1.with_name(f"format-{version}"))
+    assert model.card.format == version
     replies = [model.reply("Tea or coffee?", act, Decoding("greedy")) for act in ("inform", "question")]
     assert replies == ["I like tea.", "Is it hot?"]
     assert not torch.equal(model.supervised().readout.weight, model.policy.readout.weight)
