@@ -24,6 +24,8 @@ class _Objective(nn.Module):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
+        # DDP warns whenever its search for unused weights finds none.
+        self.never_used = nn.Parameter(next(network.parameters()).new_zeros(1))
 
     def forward(self, losses: Losses) -> dict[str, Tensor]:
         return losses()
