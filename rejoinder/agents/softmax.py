@@ -9,6 +9,7 @@ reply's first token. Without one it is the plain likelihood, which perplexity us
 
 from itertools import repeat
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -181,13 +182,20 @@ class Softmax(nn.Module):
         return words, tokens
 
 
+def _descending(scores: Tensor, count: int) -> Tensor:
+    """Each row's `count` highest values."""
+    if count >= scores.shape[1] and scores.is_cpu:
+        return torch.from_numpy(np.sort(scores.numpy(), 1)).flip(1)  # NumPy's sort is vectorised
+    return _top(scores, count)[0]
+
+
 def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return scores.max(1, keepdim=True) if count == 1 else scores.topk(min(count, scores.shape[1]))
 
 
 def _least_kept(scores: Tensor, decoding: Decoding) -> Tensor:
     """[n, 1]: the lowest log-probability that top-k, and then top-p, let through."""
-    ranked = _top(scores, decoding.top_k or 256)[0]
+    ranked = _descending(scores, decoding.top_k or 256)
     if decoding.top_p == 1:
         return ranked[:, -1:]
     shares = ranked.softmax(1) if decoding.top_k else ranked.exp()
