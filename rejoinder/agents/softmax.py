@@ -71,9 +71,9 @@ class Softmax(nn.Module):
             min(END + 1 + decoding.shortlist, self.lexicon.size) if decoding.shortlist else self.lexicon.size
         )
 
-    def _listed(self, tail: int, features: Tensor, decoding: Decoding) -> Tensor:
-        """`_tail` without the words that are off the shortlist; at least one is left."""
-        logits, count = self._tail(tail, features), self._limit(decoding) - self.lexicon.edges[tail]
+    def _listed(self, tail: int, logits: Tensor, decoding: Decoding) -> Tensor:
+        """A cluster's `logits` without the words that are off the shortlist; at least one is left."""
+        count = self._limit(decoding) - self.lexicon.edges[tail]
         return logits if count >= logits.shape[1] else logits[:, : max(1, count)]
 
     def _tempered_head(self, features: Tensor, first: Tensor | None, decoding: Decoding) -> Tensor:
@@ -85,9 +85,8 @@ class Softmax(nn.Module):
             return head[:, :limit] if limit <= self.head_words else head
         pivot, shifts = torch.zeros(len(features), dtype=torch.long, device=features.device), []
         for tail in opened:
-            whole, count = self._tail(tail, features), limit - self.lexicon.edges[tail]
-            listed = whole if count >= whole.shape[1] else whole[:, :count]
-            shifts.append(pick(whole, pivot) - heat * pick(listed, pivot, heat))
+            whole = self._tail(tail, features)
+            shifts.append(pick(whole, pivot) - heat * pick(self._listed(tail, whole, decoding), pivot, heat))
         words, gates, _ = head.tensor_split([self.head_words, self.head_words + len(opened)], 1)
         return torch.cat([words, (gates + torch.stack(shifts, 1)).to(head.dtype)], 1)
 
@@ -127,7 +126,8 @@ class Softmax(nn.Module):
             return self.dense(features, first, decoding).gather(1, tokens[:, None])[:, 0]
 
         def rare(tail: int, features: Tensor, tokens: Tensor) -> Tensor:
-            return pick(self._listed(tail, features, decoding), self.lexicon.within(tail, tokens), heat)
+            logits = self._listed(tail, self._tail(tail, features), decoding)
+            return pick(logits, self.lexicon.within(tail, tokens), heat)
 
         clusters, heat = self.lexicon.clusters[tokens], decoding.temperature
         entries = torch.where(clusters > 0, clusters + (self.head_words - 1), tokens)
@@ -140,8 +140,8 @@ class Softmax(nn.Module):
             return draw(self.dense(features, first, decoding), noise[:, 0])
 
         def rare(tail: int, features: Tensor, noise: Tensor) -> Tensor:
-            places = draw(self._listed(tail, features, decoding), noise, decoding.temperature)
-            return places + self.lexicon.edges[tail]
+            logits = self._listed(tail, self._tail(tail, features), decoding)
+            return draw(logits, noise, decoding.temperature) + self.lexicon.edges[tail]
 
         entries = draw(self._tempered_head(features, first, decoding), noise[:, 0], decoding.temperature)
         clusters = (entries - (self.head_words - 1)).clamp_(min=0)
