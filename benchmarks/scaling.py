@@ -151,7 +151,9 @@ def main() -> None:
         print(f"| Updates | {' | '.join(SIDES)} |\n{'|---' * (len(SIDES) + 1)}|")
         for job in jobs:
             one, *others = race(folder, job, options.rounds)
-            print(f"| {job} | {one:.2f} | {' | '.join(f'{rate / one:.2f}x' for rate in others)} |", flush=True)
+            print(
+                f"| {job} | {one:.2f} | {' | '.join(f'{rate / one:.2f}x' for rate in others)} |", flush=True
+            )
 
 
 if __name__ == "__main__":

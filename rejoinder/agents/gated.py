@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rejoinder.agents.kernels import gates
 from rejoinder.agents.kernels.launch import array, launch, threads_for
-from rejoinder.agents.products import column_sums, linear, room, rounded
+from rejoinder.agents.products import Matrix, prepared, weight_gradients
 
 
 def recur(
@@ -33,16 +33,13 @@ class _Recurrence(torch.autograd.Function):
         ctx: Any, given: Tensor, weight: Tensor, bias: Tensor, last: Tensor, kept: Tensor, sizes: list[int]
     ) -> tuple[Tensor, Tensor]:
         tokens, width = given.shape[0], weight.shape[1]
-        weight, bias = rounded(weight, given.dtype), rounded(bias, given.dtype)
-        before, hidden = room(tokens, width, given.dtype), torch.empty(given.shape, dtype=given.dtype)
+        matrix, before, hidden = prepared(weight, bias), torch.empty(tokens, width), torch.empty_like(given)
         earlier, out = torch.empty(tokens, width), torch.empty(tokens, width)
         kept = kept.clone(memory_format=torch.contiguous_format)
         products = [product.view(tokens, -1, width) for product in (given, hidden)]
         arrays = list(map(array, (*products, kept, earlier, out)))
         for start, size in _steps(sizes):
-            hidden[start : start + size] = linear(
-                before[start : start + size].copy_(last[:size]), weight, bias
-            )
+            hidden[start : start + size] = matrix(before[start : start + size].copy_(last[:size]))
             launch(gates.advance, threads_for(size * len(weight)), start, size, *arrays)
             last = out[start : start + size]
         ctx.save_for_backward(*products, earlier, before, weight)
@@ -54,11 +51,13 @@ class _Recurrence(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         given, hidden, earlier, before, weight = ctx.saved_tensors
         grad, grad_kept = grads[0].clone(memory_format=torch.contiguous_format), torch.zeros(grads[1].shape)
-        grad_given, grad_hidden = torch.empty_like(given), room(len(given), len(weight), given.dtype)
+        grad_given, grad_hidden = torch.empty_like(given), given.new_empty(len(given), len(weight))
+        matrix = Matrix(weight.T, None, given.dtype)
         found = grad, grad_kept, grad_given, grad_hidden.view(-1, *given.shape[1:])
         arrays, back = list(map(array, (given, hidden, earlier, *found))), grad[:0]
         for start, size in reversed(_steps(ctx.sizes)):
             grad[start : start + len(back)] += back
             launch(gates.retreat, threads_for(size * len(weight)), start, size, *arrays)
-            back = linear(grad_hidden[start : start + size], weight.T)
-        return grad_given.flatten(1), grad_hidden.T @ before, column_sums(grad_hidden), back, grad_kept, None
+            back = matrix(grad_hidden[start : start + size], grad.dtype)
+        affine = weight_gradients(grad_hidden, before, given.dtype, biased=True)
+        return grad_given.flatten(1), *affine, back, grad_kept, None

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rejoinder.agents.kernels import norms
 from rejoinder.agents.kernels.launch import fusible, launch, threads_for
-from rejoinder.agents.products import linear, room
+from rejoinder.agents.products import linear
 from rejoinder.runtime.devices import product_type
 
 NOTHING = torch.empty(0, 0)
@@ -20,10 +20,10 @@ class Product(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
-class Linear(Product):
+class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         """[rows, in] -> [rows, out], back in the weights' precision."""
-        return super().forward(input).to(self.weight.dtype)
+        return linear(input, self.weight, self.bias, exact=True)
 
 
 def _chance(rate: float, training: bool) -> tuple[float, int]:
@@ -42,13 +42,13 @@ class Norm(nn.LayerNorm):
         if not fusible(input):
             return F.dropout(super().forward(input), self.rate, self.training)
         if not torch.is_grad_enabled():
-            return self.into_room(input)[0].resize_(input.shape)
+            return self.fused(input)[0]
         return _Norm.apply(self, input, self.weight, self.bias)
 
-    def into_room(self, inputs: Tensor) -> tuple[Tensor, tuple[float, int]]:
-        """The outputs, in a `room`, and the dropout that `backward` must repeat."""
+    def fused(self, inputs: Tensor) -> tuple[Tensor, tuple[float, int]]:
+        """The outputs, and the dropout that `backward` must repeat."""
         chance, gain = _chance(self.rate, self.training), self.weight
-        out = room(*inputs.shape, product_type(gain))  # type: ignore[call-arg]
+        out = torch.empty(inputs.shape, dtype=product_type(gain))
         launch(norms.normalise, threads_for(inputs.numel()), inputs, gain, self.bias, *chance, out)
         return out, chance
 
@@ -63,10 +63,10 @@ class Norm(nn.LayerNorm):
 class _Norm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, norm: Norm, inputs: Tensor, *_: Tensor) -> Tensor:
-        out, ctx.chance = norm.into_room(inputs)
+        out, ctx.chance = norm.fused(inputs)
         ctx.norm = norm
         ctx.save_for_backward(inputs)
-        return out.resize_(inputs.shape)
+        return out
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:

@@ -1,105 +1,118 @@
-"""Matrix products, by whichever route is fastest in bfloat16 on a CPU."""
+"""Matrix products and their gradients, by whichever route is fastest on the device."""
 
-from functools import partial
+from functools import cache, cached_property
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numba.core.registry import cpu_target
 from torch import Tensor
 
-from rejoinder.agents.kernels.launch import launch, threads_for
-from rejoinder.agents.kernels.products import multiply
-from rejoinder.runtime.devices import has_bfloat16, once, product_type
+from rejoinder.agents.kernels import products as kernels
+from rejoinder.agents.kernels.launch import Array, array, launch, threads_for
+from rejoinder.agents.kernels.tiles import PANEL
+from rejoinder.runtime.devices import once, product_type
 
-FEW_ROWS = 5
-LARGE = 2_000_000
-"""A matrix of this many weights is laid out for oneDNN once, and not in every product."""
-
-_NO_BIAS = torch.empty(0, dtype=torch.bfloat16)
-_ONEDNN = has_bfloat16("cpu") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+FEW_ROWS = 16
 
 
-def room(rows: int, width: int, dtype: torch.dtype) -> Tensor:
-    """A CPU buffer whose rows past `rows` are zero. oneDNN compiles a bfloat16 kernel for each new shape,
-    and packed batches all differ, so the rows are rounded up."""
-    rounding = dtype is torch.bfloat16 and rows > FEW_ROWS
-    extra = -rows % max(8, 1 << max(0, rows.bit_length() - 5)) if rounding else 0
-    buffer = torch.empty(rows + extra, width, dtype=dtype)
-    if extra:
-        buffer[rows:].zero_()
-    return buffer
+@cache
+def _most_rows() -> float:
+    """That our kernel should take. With AMX, oneDNN's arithmetic is so much faster that it wins past a few."""
+    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    return -1 if "+avx512bf16" not in features else FEW_ROWS if "+amx-bf16" in features else np.inf
 
 
-def _roomy(values: Tensor) -> Tensor:
-    rows, width = values.shape
-    if rows <= FEW_ROWS or (buffer := room(rows, width, torch.bfloat16)).shape[0] == rows:
-        return values.bfloat16()
-    buffer[:rows] = values
-    return buffer
+def _ours(rows: Tensor, dtype: torch.dtype) -> bool:
+    return dtype is torch.bfloat16 and rows.is_cpu and rows.shape[0] <= _most_rows()
 
 
-def rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    """Without gradients."""
-    return weight if weight.dtype is dtype else once(weight, dtype, lambda: weight.detach().to(dtype))
+def _for_library(rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """oneDNN compiles a bfloat16 kernel for each new shape, and packed batches all differ, so it gets zero
+    rows up to a round number."""
+    if dtype is not torch.bfloat16 or not rows.is_cpu:
+        return rows.to(dtype)
+    return F.pad(rows.to(dtype), (0, 0, 0, -len(rows) % max(8, 1 << max(0, len(rows).bit_length() - 5))))
 
 
-def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` without gradients, of operands that already have one type."""
-    if not (inputs.is_cpu and inputs.dtype is torch.bfloat16 and weight.is_contiguous()):
-        return F.linear(inputs, weight, bias)
-    if inputs.shape[0] <= FEW_ROWS:
-        out = inputs.new_empty(inputs.shape[0], weight.shape[0])
-        launch(
-            multiply,
-            threads_for(weight.numel() // 8),
-            inputs,
-            weight,
-            _NO_BIAS if bias is None else bias,
-            out,
+class Matrix:
+    """`weight` [out, in], and a `bias`, made ready for products in `dtype`, without gradients."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+        self.weight, self.bias, self.dtype = weight, bias, dtype
+        self.outputs, self.size = weight.shape[0], weight.numel()
+
+    @cached_property
+    def _rounded(self) -> tuple[Tensor, Tensor | None]:
+        return self.weight.to(self.dtype), None if self.bias is None else self.bias.to(self.dtype)
+
+    @cached_property
+    def _laid_out(self) -> tuple[Array, Array]:
+        weight, threads = self.weight, threads_for(self.size // 4)
+        # From torch, whose memory is aligned to a cache line.
+        panels = array(
+            torch.empty(-(-len(weight) // PANEL), -(-weight.shape[1] // 2), PANEL, dtype=torch.uint32)
+        )
+        if weight.is_contiguous():
+            launch(kernels.lay_out, threads, weight, panels)
+        else:
+            launch(kernels.lay_out_across, threads, weight.T, panels)
+        return panels, np.zeros(len(weight), np.float32) if self.bias is None else array(self.bias)
+
+    def __call__(self, inputs: Tensor, result: torch.dtype | None = None) -> Tensor:
+        """[rows, in] -> [rows, out], of type `result` or else in the precision of the product."""
+        rows, result = inputs.shape[0], result or self.dtype
+        if not _ours(inputs, self.dtype):
+            out = F.linear(_for_library(inputs, self.dtype), *self._rounded)
+            # Shrunk in place, because autograd would not let the caller change a slice.
+            return (out if out.shape[0] == rows else out.resize_(rows, self.outputs)).to(result)
+        out = torch.empty(rows, self.outputs, dtype=result)
+        kernels.multiply(
+            threads_for(self.size * (rows + 8) // 128), array(inputs), *self._laid_out, array(out)
         )
         return out
-    if bias is None or not _ONEDNN:
-        return F.linear(inputs, weight, bias)
-    if weight.numel() > LARGE:
-        weight = once(weight, "laid out", partial(torch.ops.mkldnn._reorder_linear_weight, weight))
-    # F.linear first fills the result with the bias, which can take as long as the product.
-    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
 
 
-def column_sums(padded: Tensor) -> Tensor:
-    """As a product, which in bfloat16 is several times faster than `sum`."""
-    return (padded.new_ones(1, len(padded)) @ padded)[0]
+def prepared(weight: Tensor, bias: Tensor | None = None) -> Matrix:
+    """In the precision in force."""
+    dtype = product_type(weight)
+    return once(weight, (dtype, id(bias)), lambda: Matrix(weight, bias, dtype))
 
 
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """[rows, in] -> [rows, out], in bfloat16 under mixed precision."""
-    if product_type(weight) is not torch.bfloat16 or (torch.is_grad_enabled() and not weight.is_cpu):
-        return F.linear(inputs, weight, bias)
-    if torch.is_grad_enabled():
-        return _Linear.apply(inputs, weight, bias)
-    return _lowered(inputs, weight, bias)[0]
+def weight_gradients(
+    grad: Tensor, inputs: Tensor, dtype: torch.dtype, biased: bool = False
+) -> tuple[Tensor, Tensor | None]:
+    """Of a product's weight and bias, from its `inputs` and the gradient of its outputs."""
+    if not _ours(grad, dtype):
+        grad = _for_library(grad, dtype)
+        return grad.T @ _for_library(inputs, dtype), grad.sum(0) if biased else None
+    weight, bias = torch.empty(grad.shape[1], inputs.shape[1]), torch.zeros(grad.shape[1] * biased)
+    launch(kernels.correlate, threads_for(weight.numel() * len(grad) // 128), grad, inputs, weight, bias)
+    return weight, bias if biased else None
 
 
-def _lowered(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-    """The product, and its two operands."""
-    padded, weight = _roomy(inputs) if weight.is_cpu else inputs, rounded(weight, torch.bfloat16)
-    out = product(padded, weight, None if bias is None else rounded(bias, torch.bfloat16))
-    # Shrunk in place, because autograd would not let the caller change a slice.
-    return out.resize_(inputs.shape[0], weight.shape[0]), padded, weight
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, exact: bool = False) -> Tensor:
+    """[rows, in] -> [rows, out]. Under mixed precision the result is bfloat16, unless `exact`."""
+    tracked, result = torch.is_grad_enabled(), weight.dtype if exact else None
+    if not tracked:
+        return prepared(weight, bias)(inputs, result)
+    if weight.is_cpu and product_type(weight) is torch.bfloat16:
+        return _Linear.apply(inputs, weight, bias, result)
+    out = F.linear(inputs, weight, bias)
+    return out.to(weight.dtype) if exact else out
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        out, *operands = _lowered(inputs, weight, bias)
-        ctx.save_for_backward(*operands)
-        return out
+    def forward(
+        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, result: torch.dtype | None
+    ) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return prepared(weight, bias)(inputs, result)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (padded, weight), wanted, grad = ctx.saved_tensors, ctx.needs_input_grad, _roomy(grads[0])
-        return (
-            (grad @ weight).resize_(len(grads[0]), weight.shape[1]) if wanted[0] else None,
-            grad.T @ padded if wanted[1] else None,
-            column_sums(grad) if wanted[2] else None,
-        )
+        (inputs, weight), wanted, grad = ctx.saved_tensors, ctx.needs_input_grad, grads[0].contiguous()
+        back = Matrix(weight.T, None, torch.bfloat16)(grad, inputs.dtype) if wanted[0] else None
+        return back, *weight_gradients(grad, inputs, torch.bfloat16, wanted[2]), None

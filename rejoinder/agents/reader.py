@@ -122,13 +122,11 @@ class Reader(nn.Module):
             vectors.device, codes // 2 % len(vectors), codes % 2, codes < 0, fresh.cumsum() - 1
         )
         turn, absent, width = turn.flatten(), absent.bool()[:, :, None], gru.input_size
-        given = (
-            linear(self.dropout(vectors[:, :width]), gru.weight_ih).index_select(0, turn).to(vectors.dtype)
-        )
+        given = linear(self.dropout(vectors[:, :width]), gru.weight_ih, exact=True).index_select(0, turn)
         given = given + F.linear(self.speakers, gru.weight_ih, gru.bias_ih).index_select(0, speaker.flatten())
         state = vectors.new_zeros(codes.shape[1], width)
         for inputs, skipped in zip(given.unflatten(0, codes.shape), absent, strict=True):
-            hidden = linear(state, gru.weight_hh, gru.bias_hh).to(state.dtype)
+            hidden = linear(state, gru.weight_hh, gru.bias_hh, exact=True)
             state = torch.where(skipped, state, _gru(inputs, hidden, state))
         if not self.recall:
             return Reading(state.index_select(0, rows))

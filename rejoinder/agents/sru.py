@@ -16,7 +16,7 @@ from rejoinder.agents.kernels.launch import fusible, launch, threads_for
 from rejoinder.agents.kernels.scan import scan, scan_backward
 from rejoinder.agents.layers import NOTHING, Norm
 from rejoinder.agents.packing import Packing
-from rejoinder.agents.products import linear, product, room, rounded
+from rejoinder.agents.products import Matrix, linear, prepared, weight_gradients
 from rejoinder.runtime.devices import once
 
 _AT_ONCE = torch.zeros(1, dtype=torch.long)
@@ -65,11 +65,11 @@ class SRULayer(nn.Module):
         self, inputs: Tensor, first: Tensor, starts: Tensor, lengths: Tensor, earlier: Tensor = NOTHING
     ) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
         """The layer on a CPU: its outputs, the last memory, and what the backward pass needs."""
-        normed, chance = self.norm.into_room(inputs)
-        weight, width = rounded(self.weight, normed.dtype), inputs.shape[1]
+        normed, chance = self.norm.fused(inputs)
+        weight, width = self.weight, inputs.shape[1]
         memory, out = first.clone(memory_format=torch.contiguous_format), torch.empty(inputs.shape)
         given = (
-            product(normed, weight).view(-1, 3, width),
+            prepared(weight)(normed).view(-1, 3, width),
             self.gate_bias.view(2, width),
             inputs,
             starts,
@@ -111,17 +111,11 @@ class _Layer(torch.autograd.Function):
         normed, weight, *given = ctx.saved_tensors
         (tokens, width), inputs, lengths = grads[0].shape, given[2], given[4]
         threads = threads_for(3 * tokens * width)
-        grad_product, grad_inputs = room(tokens, 3 * width, normed.dtype), torch.empty(tokens, width)
+        grad_product, grad_inputs = normed.new_empty(tokens, 3 * width), torch.empty(tokens, width)
         grad_first, grad_bias = torch.zeros(len(lengths), width), torch.zeros(threads, 2, width)
         found = grad_product.view(-1, 3, width), grad_inputs, grad_first, grad_bias
         launch(scan_backward, threads, grads[0], *given, *found)
-        affine = ctx.norm.backward(grad_product @ weight, inputs, ctx.chance, grad_inputs)
-        return (
-            None,
-            None,
-            grad_inputs,
-            grad_first,
-            grad_product.T @ normed,
-            grad_bias.sum(0).flatten(),
-            *affine,
-        )
+        grad_normed = Matrix(weight.T, None, normed.dtype)(grad_product)
+        affine = ctx.norm.backward(grad_normed, inputs, ctx.chance, grad_inputs)
+        grad_weight = weight_gradients(grad_product, normed, normed.dtype)[0]
+        return None, None, grad_inputs, grad_first, grad_weight, grad_bias.sum(0).flatten(), *affine

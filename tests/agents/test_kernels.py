@@ -2,6 +2,7 @@
 
 import copy
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -28,9 +29,9 @@ def threads(request, monkeypatch):
     torch.set_num_threads(1)
 
 
-def assert_near(found, exact, precision, slack=1):
+def assert_near(found, exact, precision):
     for one, other in zip(found, exact, strict=True):
-        assert (one - other).norm() <= {"float32": 2e-5, "bfloat16": 4e-2}[precision] * slack * other.norm()
+        assert (one - other).norm() <= {"float32": 2e-5, "bfloat16": 4e-2}[precision] * other.norm()
 
 
 def with_gradients(outputs, leaves):
@@ -39,10 +40,10 @@ def with_gradients(outputs, leaves):
 
 
 def test_exp_is_accurate_and_keeps_infinity_and_nan():
-    points = np.linspace(-60, 60, 4001, dtype=np.float32)
-    np.testing.assert_allclose([scalars.exp(x) for x in points], np.exp(points.astype(float)), rtol=1e-6)
-    assert scalars.exp(np.float32(-np.inf)) == 0
-    assert np.isnan(scalars.exp(np.float32(np.nan)))
+    points, exp = np.linspace(-60, 60, 4001, dtype=np.float32), numba.njit(lambda x: scalars.exp(x))
+    np.testing.assert_allclose([exp(x) for x in points], np.exp(points.astype(float)), rtol=1e-6)
+    assert exp(np.float32(-np.inf)) == 0
+    assert np.isnan(exp(np.float32(np.nan)))
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -69,15 +70,22 @@ def test_a_stack_equals_its_plain_form(kind, precision, threads):
 @pytest.mark.parametrize("kind", POLICIES)
 @pytest.mark.parametrize("decoding", [None, Decoding(temperature=0.7, shortlist=7)])
 def test_a_whole_policy_equals_its_plain_form(kind, precision, decoding):
-    policy, results = toy_policy(kind, spread=0.1), []
+    errors = torch.tensor(
+        [policy_errors(toy_policy(kind, seed=s, spread=0.1), precision, decoding) for s in range(5)]
+    )
+    # Rounding can flip a ReLU, or the token that wins the max-pooling, and so send a gradient elsewhere.
+    assert errors.max() <= 6e-5 if precision == "float32" else errors.median(0).values.max() <= 4e-2
+
+
+def policy_errors(policy, precision, decoding):
+    results = []
     replies = policy.vocabulary.encode(["gold", "red blue pink", "teal green", "grey gold red red", "blue"])
     for network, arithmetic in ((policy, precision), (copy.deepcopy(policy).double(), "float32")):
         with mixed_precision(CPU, arithmetic):
             scores = network.log_probs(toy_context(network), replies, decoding)
         grads = torch.autograd.grad(scores.sum(), list(network.parameters()), materialize_grads=True)
         results.append([scores, torch.cat([grad.flatten() for grad in grads])])
-    # Rounding can change which token wins the max-pooling, and so where its gradient goes.
-    assert_near(*results, precision, slack=3)
+    return [((one - other).norm() / other.norm()).item() for one, other in zip(*results, strict=True)]
 
 
 def test_the_backward_pass_repeats_the_dropout_of_the_forward_pass(threads):
@@ -103,25 +111,34 @@ def test_dropout_is_fair_to_every_row_and_column_and_never_repeats():
     assert torch.equal(Dropout(0.25).eval()(first), first)
 
 
-@pytest.mark.parametrize("rows", [1, 5, 8, 37, 300])
-def test_rounding_the_rows_up_changes_no_product(rows):
-    leaves = [torch.randn(*shape, requires_grad=True) for shape in ((rows, 9), (4, 9), (4,))]
+@pytest.mark.parametrize("library", [False, True])
+@pytest.mark.parametrize("given", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"),
+    [(0, 3, 2), (1, 1, 1), (9, 33, 70), (7, 64, 700), (777, 130, 301), (400, 9, 4)],
+)
+def test_products_of_whole_numbers_are_exact(rows, inputs, outputs, given, library, threads, monkeypatch):
+    if library:
+        monkeypatch.setattr(products, "_most_rows", lambda: -1)
+    torch.manual_seed(0)
+    shapes = (rows, inputs), (outputs, inputs), (outputs,), (rows, outputs)
+    # Sums of these stay under 256, which bfloat16 holds exactly.
+    *leaves, probe = (torch.randint(-1, 2, shape).float().requires_grad_() for shape in shapes)
     with mixed_precision(CPU, "bfloat16"):
-        ours, theirs = linear(*leaves), F.linear(*leaves)
-    torch.testing.assert_close(
-        with_gradients(ours, leaves), with_gradients(theirs, leaves), rtol=0.02, atol=0.05
-    )
+        ours = linear(leaves[0].to(given), *leaves[1:], exact=given is torch.float32)
+    theirs = F.linear(*leaves)
+    assert ours.dtype is given and torch.equal(ours.float(), theirs)
+    found, exact = (torch.autograd.grad(each.float(), leaves, probe) for each in (ours, theirs))
+    assert all(map(torch.equal, found, exact))
 
 
 @torch.no_grad()
-def test_laying_a_matrix_out_changes_no_product(monkeypatch):
-    monkeypatch.setattr(products, "LARGE", 0)
-    weight, bias = torch.randn(70, 33), torch.randn(70)
+def test_a_row_that_is_not_finite_spoils_no_other(threads):
+    inputs, weight = torch.randn(500, 33), torch.randn(70, 33)
+    inputs[7, 32], inputs[300, 0] = torch.nan, torch.inf
     with mixed_precision(CPU, "bfloat16"):
-        for inputs in map(torch.randn, ((300, 33), (9, 33), (2, 33))):
-            torch.testing.assert_close(
-                linear(inputs, weight, bias), F.linear(inputs, weight, bias), rtol=0.02, atol=0.1
-            )
+        spoilt = ~linear(inputs, weight).isfinite()
+    assert spoilt.any(1).nonzero()[:, 0].tolist() == [7, 300] and spoilt[[7, 300]].all()
 
 
 def test_rounded_weights_never_outlive_a_change():
@@ -149,10 +166,14 @@ def test_choices_equal_their_plain_forms(dtype, entries, threads):
     torch.testing.assert_close(exact.log_softmax(1).gather(1, places).float(), values)
 
 
-def test_an_error_on_a_worker_thread_is_raised():
-    def kernel(part, parts):
-        if part == 1:
-            raise KeyboardInterrupt
+@launch.threaded
+def allocate(part, parts, sizes):
+    sizes[part] = len(np.empty(sizes[part])) + 1
 
-    with pytest.raises(KeyboardInterrupt):
-        launch.launch(kernel, 2)
+
+def test_every_part_runs_once_and_a_failure_in_one_is_raised():
+    sizes = np.array([1, 2, 3])
+    launch.launch(allocate, 3, sizes)
+    assert sizes.tolist() == [2, 3, 4]
+    with pytest.raises(MemoryError):
+        launch.launch(allocate, 2, np.array([1, 2**59]))

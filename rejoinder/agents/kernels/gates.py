@@ -9,7 +9,7 @@ gradient but the part in `grad_kept`.
 import numpy as np
 from numpy import float32
 
-from rejoinder.agents.kernels.launch import Array, compiled
+from rejoinder.agents.kernels.launch import Array, compiled, threaded
 from rejoinder.agents.kernels.scalars import ONE, like, share, sigmoid, tanh, wide
 
 
@@ -25,7 +25,7 @@ def _open(given: Array, hidden: Array, i: int, gates: Array) -> None:
         gates[2, j] = tanh(wide(given[i, 2, j]) + wide(hidden[i, 2, j]) * (gates[0, j] if gru else ONE))
 
 
-@compiled
+@threaded
 def advance(
     part: int,
     parts: int,
@@ -54,7 +54,7 @@ def advance(
                 out[i, j] = gates[3, j] * tanh(kept[row, j])
 
 
-@compiled
+@threaded
 def retreat(
     part: int,
     parts: int,

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import float32
 
-from rejoinder.agents.kernels.launch import Array, compiled
+from rejoinder.agents.kernels.launch import Array, compiled, threaded
 from rejoinder.agents.kernels.scalars import ZERO, exp, largest, like, share, wide
 
 BLOCK = 64
@@ -17,7 +17,7 @@ def _log_total(logits: Array, row: int, scale: float32) -> float32:
     return top + np.log(total) / scale
 
 
-@compiled
+@threaded
 def pick(
     part: int, parts: int, logits: Array, scale: float32, columns: Array, totals: Array, out: Array
 ) -> None:
@@ -27,7 +27,7 @@ def pick(
         out[i] = (wide(logits[i, columns[i]]) - totals[i]) * scale
 
 
-@compiled
+@threaded
 def pick_backward(
     part: int,
     parts: int,
@@ -46,7 +46,7 @@ def pick_backward(
         out[i, picked] = like(out, weight - weight * exp((wide(logits[i, picked]) - total) * scale))
 
 
-@compiled
+@threaded
 def draw(part: int, parts: int, logits: Array, scale: float32, noise: Array, out: Array) -> None:
     """Inverts the cumulative distribution: first over blocks, whose sums vectorise, and then inside one."""
     blocks = -(-logits.shape[1] // BLOCK)
@@ -80,7 +80,7 @@ def _reach(weights: Array, target: float) -> tuple[int, float]:
     return found, left
 
 
-@compiled
+@threaded
 def likeliest(part: int, parts: int, logits: Array, totals: Array, values: Array, columns: Array) -> None:
     """Each row's largest logits, descending, into `values` and `columns` [rows, count], and its log total."""
     last = values.shape[1] - 1

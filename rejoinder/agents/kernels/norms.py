@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import float32
 
-from rejoinder.agents.kernels.launch import Array, compiled
+from rejoinder.agents.kernels.launch import Array, compiled, threaded
 from rejoinder.agents.kernels.scalars import ONE, ZERO, dropout_row, like, share, wide
 
 EPSILON = 1e-5
@@ -21,7 +21,7 @@ def _moments(inputs: Array, row: int) -> tuple[float32, float32]:
     return mean, ONE / np.sqrt(squares / float32(width) + float32(EPSILON))
 
 
-@compiled
+@threaded
 def normalise(
     part: int, parts: int, inputs: Array, gain: Array, bias: Array, rate: float, seed: int, out: Array
 ) -> None:
@@ -35,7 +35,7 @@ def normalise(
             out[i, j] = like(out, ((inputs[i, j] - mean) * scale * gain[j] + bias[j]) * mask[j])
 
 
-@compiled
+@threaded
 def normalise_backward(
     part: int,
     parts: int,
@@ -68,7 +68,7 @@ def normalise_backward(
             grad_inputs[i, j] += (scaled[j] - total - (inputs[i, j] - mean) * along) * scale
 
 
-@compiled
+@threaded
 def drop(part: int, parts: int, inputs: Array, rate: float, seed: int, onto: Array, out: Array) -> None:
     """out = dropout(inputs), plus `onto` unless that is empty. It is its own backward pass."""
     mask = np.ones(inputs.shape[1], float32)

@@ -34,6 +34,11 @@ def like(array: Array, value: Any) -> Any:
     raise NotImplementedError
 
 
+def halved(stored: Any) -> Any:
+    """An array's element as bfloat16."""
+    raise NotImplementedError
+
+
 @overload(wide, strict=False)
 def _wide(stored: Any) -> Any:
     if stored == types.uint16:
@@ -46,6 +51,11 @@ def _like(array: Any, value: Any) -> Any:
     return (
         (lambda array, value: _rounded(value)) if array.dtype == types.uint16 else lambda array, value: value
     )
+
+
+@overload(halved, strict=False)
+def _halved(stored: Any) -> Any:
+    return (lambda stored: stored) if stored == types.uint16 else lambda stored: _rounded(stored)
 
 
 @compiled

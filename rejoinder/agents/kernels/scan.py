@@ -7,11 +7,11 @@ starts[t] + r, and rows come longest first, so the parts take them in turn.
 import numpy as np
 from numpy import float32
 
-from rejoinder.agents.kernels.launch import Array, compiled
+from rejoinder.agents.kernels.launch import Array, threaded
 from rejoinder.agents.kernels.scalars import ONE, like, sigmoid, tanh, wide
 
 
-@compiled
+@threaded
 def scan(
     part: int,
     parts: int,
@@ -40,7 +40,7 @@ def scan(
                 out[i, j] = skip[i, j] + reset * (tanh(memory[row, j]) - skip[i, j])
 
 
-@compiled
+@threaded
 def scan_backward(
     part: int,
     parts: int,
