@@ -42,8 +42,13 @@ def likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     scores = _log_softmax(logits, 1)
     if count > scores.shape[1]:
         scores = torch.nn.functional.pad(scores, (0, count - scores.shape[1]), value=-torch.inf)
-    values, columns = scores.max(1, keepdim=True) if count == 1 else scores.topk(count)
+    values, columns = top(scores, count)
     return values, columns.clamp(max=logits.shape[1] - 1)
+
+
+def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`topk` of as many as there are."""
+    return scores.max(1, keepdim=True) if count == 1 else scores.topk(min(count, scores.shape[1]))
 
 
 def _log_softmax(logits: Tensor, temperature: float) -> Tensor:

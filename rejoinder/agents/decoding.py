@@ -49,7 +49,7 @@ def extend(
     def choose(state: State, token: Tensor, position: Tensor) -> tuple[Tensor, State]:
         features, state = policy.step(state, token)
         if noise is None:
-            token = policy.output.best(features, position == 0, torch.zeros_like(rows)[:, None])[2][:, 0]
+            token = policy.output.best(features, position == 0, torch.zeros_like(rows)[:, None], 1)[2][:, 0]
         else:
             token = policy.output.sample(features, position == 0, decoding, noise[rows, position])
         if forced is not None:
@@ -70,9 +70,10 @@ def extend(
 
     replayed = policy.replayable and not tokens.is_cpu and decoding.top_p == 1
     while True:
-        if replayed or not going().all():
+        kept = going().nonzero()[:, 0]
+        # Replaying writes in place, so it always takes copies.
+        if replayed or not 0 < len(kept) == len(rows):
             lengths[rows] = position
-            kept = going().nonzero()[:, 0]
             if not len(kept):
                 return Utterances(tokens, lengths)
             rows, position, token, state = rows[kept], position[kept], token[kept], state.rows(kept)
@@ -97,15 +98,16 @@ def beam_search(
     rows = torch.arange(contexts, device=device)
     best = torch.full((contexts, wanted, width), PAD, device=device)
     best_scores = torch.full((contexts, wanted), NEVER, device=device)
-    paths = torch.full((contexts, beams, width), PAD, device=device)
-    scores = torch.full((contexts, beams), NEVER, device=device).index_fill_(1, rows[:1], 0)
+    # Each context starts with one path, which the first step branches into beams.
+    paths, scores = torch.full((contexts, 1, width), PAD, device=device), best_scores.new_zeros(contexts, 1)
     token = torch.full_like(scores, START, dtype=torch.long)
     shared = State({name: state[name] for name in policy.shared if name in state})
-    state = state.without(shared).rows(rows.repeat_interleave(beams))
     for position in range(width):
-        features, state = policy.step(State(state | shared), token.flatten())
-        first = torch.full((len(features),), position == 0, device=device)
-        scores, parent, token = policy.output.best(features, first, scores)
+        with torch.inference_mode():
+            features, state = policy.step(State(state | shared), token.flatten())
+            first = torch.full((len(features),), position == 0, device=device)
+            scores, parent, token = policy.output.best(features, first, scores, beams)
+        stride = paths.shape[1]
         paths = paths.take_along_dim(parent[:, :, None], 1)
         paths[:, :, position] = token
         finished = (token == END) | (position == width - 1)
@@ -117,7 +119,7 @@ def beam_search(
         going = (scores.amax(1) > pooled[:, -1]).nonzero()[:, 0]
         if not len(going):
             break
-        state = state.without(shared).rows((going[:, None] * beams + parent[going]).flatten())
+        state = state.without(shared).rows((going[:, None] * stride + parent[going]).flatten())
         shared = shared if len(going) == len(rows) else shared.rows(going)
         rows, scores, token, paths = rows[going], scores[going], token[going], paths[going]
     tokens = best.flatten(0, 1)

@@ -8,10 +8,13 @@ touch most of the vocabulary. With a single cluster this is a plain embedding an
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rejoinder.agents.kernels.launch import Array, array, launch, threads_for
+from rejoinder.agents.kernels.words import look_up
 from rejoinder.agents.products import linear
 from rejoinder.corpora.utterances import UNKNOWN
 from rejoinder.runtime.devices import once
@@ -53,10 +56,11 @@ class Lexicon(nn.Module):
                 chosen = (clusters == cluster).view(-1, *[1] * (common.ndim - 1))
                 common = torch.where(chosen, rare(cluster, *inputs), common)
             return common
-        sizes = clusters.bincount().tolist()
+        known = clusters.numpy()  # NumPy is several times quicker with so few
+        sizes = np.bincount(known).tolist()
         if len(sizes) < 2:
             return common
-        rows = clusters.argsort(stable=True)[sizes[0] :]
+        rows = torch.from_numpy(known.argsort(kind="stable")[sizes[0] :])
         parts = zip(
             *(values.index_select(0, rows).split_with_sizes(sizes[1:]) for values in inputs), strict=True
         )
@@ -71,6 +75,11 @@ class Lexicon(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """[n] -> [n, width]"""
         tokens, scale = self.known(tokens), self.width**0.5
+        if torch.is_inference_mode_enabled() and (arrays := once(self, "arrays", self._arrays)):
+            # For one step of decoding, sorting the tokens by cluster would cost more than projecting them.
+            out = torch.zeros(tokens.shape[0], self.width)
+            launch(look_up, threads_for(out.numel()), tokens, *arrays, out)
+            return out
         table, *projections = once(
             self,
             "scaled",
@@ -85,11 +94,14 @@ class Lexicon(nn.Module):
         common = table.index_select(0, tokens.clamp(max=self.edges[1] - 1))
         return self.by_cluster(self.clusters[tokens], common, rare, tokens)
 
+    def _arrays(self) -> list[tuple[Array, ...]]:
+        """The tables and projections for `look_up`, if it can take them."""
+        fits = len(self.projections) and self.clusters.is_cpu and self.tables[0].dtype is torch.float32
+        return [tuple(map(array, weights)) for weights in (self.tables, self.projections) if fits]
+
     def scores(self, cluster: int, features: Tensor, bias: Tensor) -> Tensor:
-        """[n, width] -> [n, words in the cluster]"""
-        if cluster:
-            features = linear(features, self.projections[cluster - 1])
-        return linear(features, self.tables[cluster], bias)
+        """[n, width] -> [n, words in the cluster], for any but the first."""
+        return linear(linear(features, self.projections[cluster - 1]), self.tables[cluster], bias)
 
     def table(self) -> Tensor:
         """[size, width]: every word's vector."""

@@ -1,9 +1,12 @@
 """Sequences laid out time step by time step, longest first, so that no matrix product sees padding."""
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rejoinder.agents.kernels.launch import launch, threads_for
+from rejoinder.agents.kernels.words import highest
 from rejoinder.runtime.devices import indices_on
 
 
@@ -19,9 +22,10 @@ class Packing:
         by_row[firsts[row] + time] = np.arange(len(row))
         self.sizes: list[int] = sizes.tolist()
         """How many rows reach each time step; their tokens begin at `starts`."""
-        self.order, self.ranked, self.starts, self.time, self.row, self._firsts, self._by_row = indices_on(
+        self.order, self.ranked, self.starts, self.time, self.row, self._firsts, self.by_row = indices_on(
             lengths.device, order, known[order], starts, time, row, firsts, by_row
         )
+        """`by_row` has the packed positions of row 0's tokens in order, then row 1's, and so on."""
 
     def pack(self, padded: Tensor) -> Tensor:
         """[rows, width, ...] -> [tokens, ...]"""
@@ -37,13 +41,21 @@ class Packing:
         """[rows, width] -> [tokens, width]: each token gets its row's vector."""
         return per_row.index_select(0, self.row)
 
-    def by_row(self) -> Tensor:
-        """[tokens]: the packed positions of row 0's tokens in order, then row 1's, and so on."""
-        return self._by_row
-
     def maximum(self, packed: Tensor) -> Tensor:
         """[tokens, width] -> [rows, width]"""
-        return F.embedding_bag(self._by_row, packed, self._firsts, mode="max")
+        if not (packed.is_cpu and packed.dtype is torch.float32):
+            return F.embedding_bag(self.by_row, packed, self._firsts, mode="max")
+        places = torch.empty(len(self.order), packed.shape[1], dtype=torch.long)
+        launch(
+            highest,
+            threads_for(packed.numel()),
+            packed.detach(),
+            self.starts,
+            self.ranked,
+            self.order,
+            places,
+        )
+        return packed.gather(0, places)
 
     def total(self, packed: Tensor) -> Tensor:
         """[tokens, width] -> [rows, width]"""

@@ -19,7 +19,7 @@ FEW_ROWS = 16
 
 @cache
 def _most_rows() -> float:
-    """That our kernel should take. With AMX, oneDNN's arithmetic is so much faster that it wins past a few."""
+    """That our kernel should take. It does not use AMX, so where there is that, oneDNN gets all but a few."""
     features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
     return -1 if "+avx512bf16" not in features else FEW_ROWS if "+amx-bf16" in features else np.inf
 
@@ -90,6 +90,19 @@ def weight_gradients(
     weight, bias = torch.empty(grad.shape[1], inputs.shape[1]), torch.zeros(grad.shape[1] * biased)
     launch(kernels.correlate, threads_for(weight.numel() * len(grad) // 128), grad, inputs, weight, bias)
     return weight, bias if biased else None
+
+
+def batched(left: Tensor, right: Tensor) -> Tensor:
+    """`torch.bmm` without gradients."""
+    if not _ours(left[0], left.dtype):
+        return left @ right
+    if left.is_contiguous():
+        parts = [Matrix(other.T, None, left.dtype)(one) for one, other in zip(left, right, strict=True)]
+    else:
+        parts = [
+            weight_gradients(one.T, other, left.dtype)[0] for one, other in zip(left, right, strict=True)
+        ]
+    return torch.stack(parts).to(left.dtype)
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, exact: bool = False) -> Tensor:

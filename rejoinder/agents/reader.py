@@ -98,7 +98,7 @@ class Reader(nn.Module):
         back = torch.arange(min(ATTENDED, int(lengths.max())), device=context.device)
         visible = back < lengths[:, :, None]
         places = (pool.lengths.cumsum(0)[history][:, :, None] - 1 - back) * visible
-        memory = states.index_select(0, packing.by_row()[places.flatten()]).view(*visible.shape, -1)
+        memory = states.index_select(0, packing.by_row[places.flatten()]).view(*visible.shape, -1)
         return self._over_turns(vectors, context)._replace(
             memory=(memory + self.speakers[:, None]).flatten(1, 2), visible=visible.flatten(1)
         )

@@ -9,13 +9,13 @@ reply's first token. Without one it is the plain likelihood, which perplexity us
 
 from itertools import repeat
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rejoinder.agents.choices import draw, likeliest, pick
+from rejoinder.agents.choices import draw, likeliest, pick, top
 from rejoinder.agents.lexicon import Lexicon
 from rejoinder.agents.products import linear
+from rejoinder.agents.truncation import least_kept
 from rejoinder.corpora.utterances import END
 from rejoinder.runtime.devices import once
 from rejoinder.settings.decoding import SAMPLE, Decoding
@@ -103,7 +103,7 @@ class Softmax(nn.Module):
         if decoding.reshapes:
             scores = (scores / decoding.temperature).log_softmax(1)
         if decoding.truncates:
-            scores = scores.masked_fill(scores < _least_kept(scores.detach(), decoding), NEVER).log_softmax(1)
+            scores = scores.masked_fill(scores < least_kept(scores.detach(), decoding), NEVER).log_softmax(1)
         return scores
 
     def log_prob(
@@ -147,12 +147,14 @@ class Softmax(nn.Module):
         clusters = (entries - (self.head_words - 1)).clamp_(min=0)
         return self.lexicon.by_cluster(clusters, entries, rare, features, noise[:, 1])
 
-    def best(self, features: Tensor, first: Tensor, so_far: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """One step of beam search, from `features` [contexts * beams, width] and scores [contexts, beams].
+    def best(
+        self, features: Tensor, first: Tensor, so_far: Tensor, beams: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One step of beam search, from `features` [contexts * paths, width] and scores [contexts, paths].
 
-        Returns the best continuations' scores, beams and tokens, each [contexts, beams].
+        Returns the best continuations' scores, paths and tokens, each [contexts, beams].
         """
-        (contexts, beams), so_far = so_far.shape, so_far.reshape(-1, 1)
+        contexts, so_far = len(so_far), so_far.reshape(-1, 1)
         if not features.is_cpu:
             scores, tokens = likeliest(self.dense(features, first), beams)
             scores += so_far
@@ -161,16 +163,16 @@ class Softmax(nn.Module):
             scores, tokens = likeliest(self._head(features, first), beams + len(self.tails))
             scores += so_far
             if self.tails:
-                scores, tokens = self._opened(features, scores, tokens, contexts)
-        scores, kept = _top(scores.view(contexts, -1), beams)
+                scores, tokens = self._opened(features, scores, tokens, contexts, beams)
+        scores, kept = top(scores.view(contexts, -1), beams)
         return scores, kept // (tokens.shape[1]), tokens.view(contexts, -1).gather(1, kept)
 
     def _opened(
-        self, features: Tensor, scores: Tensor, entries: Tensor, contexts: int
+        self, features: Tensor, scores: Tensor, entries: Tensor, contexts: int, beams: int
     ) -> tuple[Tensor, Tensor]:
         """Replaces each cluster among the head's best `entries` by its own best words, if any could win."""
-        beams, words = len(features) // contexts, scores.masked_fill(entries >= self.head_words, NEVER)
-        bar = _top(words.view(contexts, -1), beams)[0][:, -1:]
+        words = scores.masked_fill(entries >= self.head_words, NEVER)
+        bar = top(words.view(contexts, -1), beams)[0][:, -1:]
         hopeful = (scores.view(contexts, -1) > bar).view_as(scores)
         tokens = entries.clamp(max=self.head_words - 1)
         for entry in entries[hopeful & (entries >= self.head_words)].unique().tolist():
@@ -180,30 +182,3 @@ class Softmax(nn.Module):
             words[rows], kept = pooled.topk(words.shape[1])
             tokens[rows] = torch.cat([tokens[rows], places + self.lexicon.edges[tail]], 1).gather(1, kept)
         return words, tokens
-
-
-def _descending(scores: Tensor, count: int) -> Tensor:
-    """Each row's `count` highest values."""
-    if count >= scores.shape[1] and scores.is_cpu:
-        return torch.from_numpy(np.sort(scores.numpy(), 1)).flip(1)  # NumPy's sort is vectorised
-    return _top(scores, count)[0]
-
-
-def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    return scores.max(1, keepdim=True) if count == 1 else scores.topk(min(count, scores.shape[1]))
-
-
-def _least_kept(scores: Tensor, decoding: Decoding) -> Tensor:
-    """[n, 1]: the lowest log-probability that top-k, and then top-p, let through."""
-    ranked = _descending(scores, decoding.top_k or 256)
-    if decoding.top_p == 1:
-        return ranked[:, -1:]
-    shares = ranked.softmax(1) if decoding.top_k else ranked.exp()
-    kept = (shares.cumsum(1) < decoding.top_p).sum(1, keepdim=True)
-    least = ranked.gather(1, kept.clamp(max=ranked.shape[1] - 1))
-    # Most nuclei are small, so only the rows with a wide one are sorted in full.
-    wide = (kept[:, 0] == ranked.shape[1]).nonzero()[:, 0]
-    if len(wide) and not decoding.top_k and ranked.shape[1] < scores.shape[1]:
-        everything = Decoding(top_k=scores.shape[1], top_p=decoding.top_p)
-        least[wide] = _least_kept(scores[wide], everything)
-    return least

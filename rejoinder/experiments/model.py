@@ -19,7 +19,7 @@ from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.envs.speakers import label_index
 from rejoinder.errors import RejoinderError
-from rejoinder.runtime.devices import choose_device, mixed_precision
+from rejoinder.runtime.devices import choose_device, mixed_precision, precision_for
 from rejoinder.runtime.files import checksum, json_bytes, read_json, write_together
 from rejoinder.runtime.tensors import load_tensors, tensor_bytes
 from rejoinder.runtime.workspace import JOB
@@ -31,8 +31,6 @@ from rejoinder.settings.pretrain import Size
 
 FORMAT = 2
 """2 added `encoder_layers` and `recall` to the architecture. Their defaults describe a model of format 1."""
-MANY_ROWS = 128
-"""With fewer, bfloat16 costs more in rounding the weights and preparing kernels than it saves."""
 CARD, VOCABULARY, WEIGHTS, SUPERVISED = (
     "model.json",
     "vocabulary.json",
@@ -119,7 +117,7 @@ class Model:
             return []
         random, context = np.random.default_rng(seed), self.context(histories, acts)
         noise = torch.from_numpy(random.random(len(context))).to(context.device)
-        with mixed_precision(context.device, "auto" if len(context) >= MANY_ROWS else "float32"):
+        with mixed_precision(context.device, precision_for(len(context))):
             context = choose_labels(self.policy, context, noise if decoding.decode == "sample" else None)
             texts = self.vocabulary.texts(generate(self.policy, context, decoding, random, backward))
         labels = [self.labels[label] if label != ABSENT else None for label in context.label.tolist()]

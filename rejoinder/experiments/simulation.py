@@ -15,13 +15,13 @@ from rejoinder.envs.dialogue import DialogueEnv
 from rejoinder.envs.speakers import Speaker
 from rejoinder.errors import RejoinderError
 from rejoinder.experiments.environments import Partner, open_partner, script_of, speaker_for
-from rejoinder.experiments.model import MANY_ROWS, Model, load_model
+from rejoinder.experiments.model import Model, load_model
 from rejoinder.experiments.stored_rewards import IdleWorkshop
 from rejoinder.experiments.workshop import Workshop
 from rejoinder.metrics.endings import Stop
 from rejoinder.rewards.mixture import Mixture
 from rejoinder.runtime import ranks
-from rejoinder.runtime.devices import choose_device, mixed_precision
+from rejoinder.runtime.devices import choose_device, mixed_precision, precision_for
 from rejoinder.runtime.seeds import random_for
 from rejoinder.runtime.terminal import log, progress
 from rejoinder.settings.corpus import CorpusSettings
@@ -64,7 +64,7 @@ def simulate(
     size = max(1, min(BATCH, BATCH_TURNS // settings.turns))
     batches = range(0, count, size)
     # Decided by the whole job, so that a dialogue is the same whichever rank plays it.
-    precision = "float32" if settings.precision == "auto" and count < MANY_ROWS else settings.precision
+    precision = precision_for(count, settings.precision)
     with progress("simulation", count, unit="dialogue") as bar:
         for first in range(0, len(batches), ranks.count()):
             records = []

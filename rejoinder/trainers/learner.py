@@ -1,6 +1,7 @@
 """One optimiser step, the same alone and under torchrun."""
 
 from collections.abc import Callable
+from math import isfinite
 from typing import Any
 
 import torch
@@ -65,8 +66,11 @@ class Learner:
             if not finite:
                 raise RejoinderError(f"The {name} loss is not finite; stopped before changing any weight.")
         (stacked.sum() * ranks.count()).backward()  # DDP averages over ranks
-        if not nn.utils.clip_grad_norm_(self.weights, self.clip, foreach=True).isfinite():
+        norm = nn.utils.get_total_norm([w.grad for w in self.weights if w.grad is not None], foreach=True)
+        if not isfinite(size := norm.item()):
             raise RejoinderError("A gradient is not finite; stopped before changing any weight.")
+        if size > self.clip:
+            nn.utils.clip_grads_with_norm_(self.weights, self.clip, norm, foreach=True)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = self.learning_rate * pace * (MUON_PACE if isinstance(optimiser, Muon) else 1)

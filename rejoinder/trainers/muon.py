@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rejoinder.agents.products import batched
 from rejoinder.runtime.devices import product_type
 
 MOMENTUM = 0.9
@@ -47,10 +48,11 @@ class Muon(torch.optim.Optimizer):
 def orthogonalised(matrices: Tensor) -> Tensor:
     """`matrices` [count, rows, columns] with singular values pushed towards 1 by Newton-Schulz steps."""
     tall = matrices.shape[1] > matrices.shape[2]
-    result = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(product_type(matrices))
+    norms = matrices.flatten(1).norm(dim=1).clamp(min=1e-7)[:, None, None]
+    result = (matrices * norms.reciprocal()).to(product_type(matrices))
     for a, b, c in STEPS:
-        gram = result.mT @ result if tall else result @ result.mT
+        gram = batched(result.mT, result) if tall else batched(result, result.mT)
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         factor.diagonal(dim1=1, dim2=2).add_(a)
-        result = result @ factor if tall else factor @ result
+        result = batched(result, factor) if tall else batched(factor, result)
     return result

@@ -95,5 +95,9 @@ def test_packing_pools_each_row_over_its_own_tokens():
     values, packing = torch.randn(5, 6, 3), Packing(LENGTHS)
     expected = torch.stack([row[:size].amax(0) for row, size in zip(values, LENGTHS, strict=True)])
     assert torch.equal(packing.maximum(packing.pack(values)), expected)
+    for dtype in (torch.float32, torch.float64):
+        leaf = values.to(dtype).detach().requires_grad_()
+        (grad,) = torch.autograd.grad(packing.maximum(packing.pack(leaf)).sum(), leaf)
+        assert torch.equal(grad, (values == expected[:, None]).to(dtype))
     inside = (torch.arange(6) < LENGTHS[:, None])[:, :, None]
     assert torch.equal(packing.unpack(packing.pack(values), 6), values * inside)

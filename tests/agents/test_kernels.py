@@ -13,6 +13,7 @@ from rejoinder.agents import choices, products
 from rejoinder.agents.cells import stack
 from rejoinder.agents.kernels import launch, scalars
 from rejoinder.agents.layers import Dropout, Norm
+from rejoinder.agents.lexicon import Lexicon
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.products import linear
 from rejoinder.runtime.devices import mixed_precision
@@ -139,6 +140,20 @@ def test_a_row_that_is_not_finite_spoils_no_other(threads):
     with mixed_precision(CPU, "bfloat16"):
         spoilt = ~linear(inputs, weight).isfinite()
     assert spoilt.any(1).nonzero()[:, 0].tolist() == [7, 300] and spoilt[[7, 300]].all()
+
+
+def test_a_decoding_step_looks_up_the_vectors_that_training_does(threads):
+    lexicon, tokens = Lexicon(30, 16, (5, 9, 20)), torch.arange(33).flip(0)
+    with torch.inference_mode():
+        found = lexicon(tokens)
+    torch.testing.assert_close(found, lexicon(tokens))
+
+
+@pytest.mark.parametrize("flipped", [(False, False), (False, True), (True, False)])
+def test_batched_products_of_whole_numbers_are_exact(flipped):
+    left, right = (torch.randint(-1, 2, (3, 70, 70)).bfloat16() for _ in flipped)
+    left, right = (each.mT if flip else each for each, flip in zip((left, right), flipped, strict=True))
+    assert torch.equal(products.batched(left, right).float(), left.float() @ right.float())
 
 
 def test_rounded_weights_never_outlive_a_change():
