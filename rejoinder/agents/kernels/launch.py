@@ -6,6 +6,7 @@ handed machine code: a Python callback would have them queue for the interpreter
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -24,10 +25,9 @@ SHARE = 1 << 14
 """A thread is worth waking for this many values."""
 
 # Sums may be reordered, so that they vectorise. Infinity and NaN keep their meaning.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-_OPTIONS["no_cfunc_wrapper"] = True
-compiled = numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})
-"""For functions that only kernels call; leaving out Python's way in saves compiling it."""
+_jit: Any = partial(numba.njit, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+compiled = _jit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+"""For functions that only kernels call; leaving out the other ways in saves compiling them."""
 
 _ACCEPTED = (torch.float32, torch.bfloat16)
 _PARALLEL = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
@@ -62,7 +62,7 @@ def threaded(function: Callable[..., None]) -> Callable[..., None]:
     code = _kernel.__code__.replace(co_filename=function.__code__.co_filename)
     copy = FunctionType(code, {"__name__": function.__module__, "_parts": _in_parts(compiled(function))})
     copy.__qualname__ = f"{function.__name__}_threaded"
-    return numba.njit(**_OPTIONS, cache=True, nogil=True)(copy)
+    return _jit(cache=True, nogil=True, no_cfunc_wrapper=True)(copy)
 
 
 def _kernel(parts: int, *arguments: Any) -> None:
