@@ -41,7 +41,8 @@ WARM_UP, TURN_SECONDS, ENDLESS = 8, 1.5, 10**6
 
 def run_job(job: str, out: Path, options: argparse.Namespace, steps: int = ENDLESS) -> None:
     if rewards := JOBS[job]:
-        usual = rejoinder.TrainSettings(rewards, steps=steps, on_collapse="continue")
+        # A negligible rate costs the same, and keeps the replies equally long on all sides.
+        usual = rejoinder.TrainSettings(rewards, steps=steps, learning_rate=1e-9, on_collapse="continue")
         batches = ("prompts", "supervised_tokens", "discriminator_batch")
         settings = usual.changed(**{name: options.scale * getattr(usual, name) for name in batches})
         rejoinder.train(options.folder / "model", out, settings, device="cpu")

@@ -94,15 +94,11 @@ def weight_gradients(
 
 def batched(left: Tensor, right: Tensor) -> Tensor:
     """`torch.bmm` without gradients."""
-    if not _ours(left[0], left.dtype):
+    if len(left) > 1 or not _ours(left[0], left.dtype):
         return left @ right
     if left.is_contiguous():
-        parts = [Matrix(other.T, None, left.dtype)(one) for one, other in zip(left, right, strict=True)]
-    else:
-        parts = [
-            weight_gradients(one.T, other, left.dtype)[0] for one, other in zip(left, right, strict=True)
-        ]
-    return torch.stack(parts).to(left.dtype)
+        return Matrix(right[0].T, None, left.dtype)(left[0])[None]
+    return weight_gradients(left[0].T, right[0], left.dtype)[0].to(left.dtype)[None]
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, exact: bool = False) -> Tensor:

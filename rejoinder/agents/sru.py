@@ -17,7 +17,7 @@ from rejoinder.agents.kernels.scan import scan, scan_backward
 from rejoinder.agents.layers import NOTHING, Norm
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.products import Matrix, linear, prepared, weight_gradients
-from rejoinder.runtime.devices import once
+from rejoinder.runtime.devices import once, product_type
 
 _AT_ONCE = torch.zeros(1, dtype=torch.long)
 
@@ -98,7 +98,7 @@ class _Layer(torch.autograd.Function):
     def forward(
         ctx: Any, layer: SRULayer, packing: Packing, inputs: Tensor, first: Tensor, *_: Tensor
     ) -> Tensor:
-        earlier = torch.empty(inputs.shape)
+        earlier = torch.empty(inputs.shape, dtype=product_type(layer.weight))
         out, _, (normed, ctx.chance, weight, given) = layer.fused(  # type: ignore[assignment]
             inputs, first, packing.starts, packing.ranked, earlier
         )

@@ -14,7 +14,6 @@ from rejoinder.corpora.utterances import Utterances
 from rejoinder.errors import RejoinderError
 from rejoinder.rewards.base import Partial, Resources, Reward
 from rejoinder.rewards.plugins import FAULTS, ReplyError, TextReward, describe
-from rejoinder.runtime import ranks
 
 MOST_WEIGHT, MOST_SCORE = 1e9, 1e12
 """Within these, no sum of rewards overflows float32."""
@@ -106,14 +105,11 @@ class Mixture:
         return floor
 
     def observe(self, replies: Utterances, terms: dict[str, Tensor]) -> None:
-        """Updates all statistics, between policy updates, from every rank's replies."""
-        parts = ranks.gather((replies.to("cpu"), {name: values.cpu() for name, values in terms.items()}))
-        for _, their_terms in parts:
-            self._widen(their_terms)
-        everyone = Utterances.cat([their_replies for their_replies, _ in parts])
+        """Updates all statistics, between policy updates, from every rank's replies, on the CPU."""
+        self._widen(terms)
         for term in self.terms:
             with _blamed(term):
-                term.reward.observe(everyone)
+                term.reward.observe(replies)
 
     @property
     def learns(self) -> bool:

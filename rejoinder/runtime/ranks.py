@@ -1,7 +1,7 @@
 """The processes that torchrun started. Alone, every function here is a no-op."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -44,6 +44,23 @@ def rank() -> int:
 def share(items: int) -> slice:
     """This rank's contiguous part of `items`."""
     return slice(items * rank() // count(), items * (rank() + 1) // count())
+
+
+def dealt(costs: Sequence[float]) -> list[int]:
+    """A rank for each job, so that all have about as much to do."""
+    loads, owners = [0.0] * count(), [0] * len(costs)
+    for job in sorted(range(len(costs)), key=lambda job: -costs[job]):
+        owners[job] = loads.index(min(loads))
+        loads[owners[job]] += costs[job]
+    return owners
+
+
+def pooled(tensors: list[Tensor], owners: Sequence[int]) -> list[Tensor]:
+    """Fills each of `tensors` from the rank that owns it."""
+    if count() > 1:
+        for sending in [dist.broadcast(*pair, async_op=True) for pair in zip(tensors, owners, strict=True)]:
+            sending.wait()
+    return tensors
 
 
 def total(values: Tensor) -> Tensor:

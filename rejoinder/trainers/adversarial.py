@@ -12,7 +12,7 @@ from rejoinder.rewards.base import Adversary
 from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.train import TrainSettings
-from rejoinder.trainers.learner import Learner, global_mean
+from rejoinder.trainers.learner import Learner
 
 
 class Adversaries:
@@ -48,14 +48,14 @@ class Adversaries:
         return figures
 
     def _step(self, real: Batch, fake: Utterances) -> dict[str, float]:
-        accuracies = {}
+        accuracies, judged = {}, 2 * self.settings.discriminator_batch
 
         def losses() -> dict[str, Tensor]:
             terms = {}
             for name, adversary in self.adversaries.items():
                 loss, right = adversary.contest(*real, fake)
-                terms[name] = global_mean(loss, len(loss))
-                accuracies[f"accuracy/{name}"] = ranks.total(global_mean(right, len(right))).item()
+                terms[name] = loss.sum() / judged
+                accuracies[f"accuracy/{name}"] = ranks.total(right.sum()).item() / judged
             return terms
 
         return {f"loss/{name}": value for name, value in self.learner.step(losses).items()} | accuracies

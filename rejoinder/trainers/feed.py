@@ -10,7 +10,6 @@ from rejoinder.corpora.examples import Batch, Examples
 from rejoinder.corpora.utterances import END, UNKNOWN, Utterances
 from rejoinder.runtime import ranks
 from rejoinder.runtime.seeds import random_for
-from rejoinder.trainers.learner import global_mean
 from rejoinder.trainers.objectives import Sums
 
 
@@ -40,7 +39,9 @@ class Feed:
     def batch(self, step: int) -> tuple[Batch, float]:
         """This rank's share, and its weight: 0 where the batch had too few rows to go round."""
         turns = self._turns(step)
-        own = turns[ranks.share(len(turns))]
+        # Shared out by tokens, since every rank waits for the slowest.
+        ends = np.cumsum(self.examples.sizes[turns] + 1)
+        own = turns[(ends - 1) * ranks.count() // ends[-1] == ranks.rank()]
         context, replies = self.examples.batch(own if len(own) else turns[:1], self.slots)
         # Hiding words seen only once teaches the model how often unknown words turn up, and where.
         hidden = torch.zeros(len(self.examples.vocabulary) + 1, dtype=torch.bool)
@@ -60,4 +61,6 @@ def _hide(utterances: Utterances, hidden: Tensor) -> Utterances:
 
 
 def means(sums: Sums, weight: float) -> dict[str, Tensor]:
-    return {name: global_mean(total * weight, count * weight) for name, (total, count) in sums.items()}
+    """Each as this rank's part of a mean over all ranks, which are asked only once."""
+    counts = ranks.total(torch.stack([count * weight for _, count in sums.values()])).clamp(min=1)
+    return {name: pair[0] * weight / count for (name, pair), count in zip(sums.items(), counts, strict=True)}

@@ -1,8 +1,12 @@
-"""What is logged about each batch of episodes."""
+"""What is logged about each batch of episodes, over all ranks."""
 
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from rejoinder.corpora.utterances import Utterances
 from rejoinder.envs.rollout import Rollout
 from rejoinder.metrics.diversity import commonest_share, distinct
 from rejoinder.metrics.endings import Stop
@@ -10,13 +14,41 @@ from rejoinder.rewards.mixture import Mixture
 from rejoinder.runtime import ranks
 
 
-def rollout_figures(
-    rollout: Rollout, mixture: Mixture, sampled: Tensor, reference: Tensor
-) -> dict[str, float]:
-    """Over all ranks. `sampled` and `reference` are each token's log-probability, [utterances, width]."""
+class Pooled(NamedTuple):
+    """Every rank's episodes, on the CPU."""
+
+    figures: dict[str, float]
+    replies: Utterances
+    terms: dict[str, Tensor]
+
+
+def pool(rollout: Rollout, mixture: Mixture, sampled: Tensor, reference: Tensor) -> Pooled:
+    """`sampled` and `reference` are each token's log-probability, [utterances, width]."""
+    values = _values(rollout, mixture, sampled, reference)
+    sums = torch.stack([value.sum().float() for value in values.values()])
+    own = sums, rollout.replies.tokens, rollout.replies.lengths, torch.stack([*rollout.terms.values()])
+    # One exchange, since each makes the ranks wait; and of arrays, which pickle much faster than tensors.
+    parts = ranks.gather([np.array([len(v) for v in values.values()]), *(part.cpu().numpy() for part in own)])
+    counts, totals, tokens, lengths, terms = zip(*parts, strict=True)
+    tallies = dict(zip(values, np.stack([sum(totals), sum(counts)], 1).tolist(), strict=True))
+    replies = Utterances.cat(
+        [Utterances(*map(torch.from_numpy, pair)) for pair in zip(tokens, lengths, strict=True)]
+    )
+    said = mixture.vocabulary.spell(replies)
+    figures = {tag: total / count for tag, (total, count) in tallies.items() if count} | {
+        "replies/distinct_1": distinct(said, 1),
+        "replies/distinct_2": distinct(said, 2),
+        "replies/commonest_share": commonest_share(said)[1],
+        "tokens": tallies["length/tokens"][0],
+    }
+    return Pooled(figures, replies, dict(zip(rollout.terms, torch.from_numpy(np.hstack(terms)), strict=True)))
+
+
+def _values(rollout: Rollout, mixture: Mixture, sampled: Tensor, reference: Tensor) -> dict[str, Tensor]:
+    """Each figure is the mean of one of these."""
     weighted, lengths = mixture.weighted(rollout.terms), rollout.replies.lengths
     gap = (reference - sampled).clamp(max=10)
-    values = {
+    return {
         "reward/total": sum(weighted.values(), torch.zeros_like(lengths)),
         "reward/episode": rollout.rewards.sum(1),
         # Unlike the plain log-ratio, this estimate of the KL is never negative.
@@ -27,16 +59,4 @@ def rollout_figures(
         **{f"reward_raw/{name}": term[~term.isnan()] for name, term in rollout.terms.items()},
         **{f"reward_weighted/{name}": term for name, term in weighted.items()},
         **{f"stop/{stop.name.lower()}": rollout.stops == stop for stop in Stop if stop},
-    }
-    sums = torch.stack([value.sum().float() for value in values.values()])
-    totals, counts = ranks.total(
-        torch.stack([sums, sums.new_tensor([len(v) for v in values.values()])])
-    ).tolist()
-    figures = {tag: total / count for tag, total, count in zip(values, totals, counts, strict=True) if count}
-    said = [reply for part in ranks.gather(mixture.vocabulary.spell(rollout.replies)) for reply in part]
-    return figures | {
-        "replies/distinct_1": distinct(said, 1),
-        "replies/distinct_2": distinct(said, 2),
-        "replies/commonest_share": commonest_share(said)[1],
-        "tokens": totals[list(values).index("length/tokens")],
     }

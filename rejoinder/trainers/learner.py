@@ -24,7 +24,12 @@ class _Objective(nn.Module):
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.network = network
+        # Only what is stored: DDP sends every buffer at every step, and the others never change.
+        for index, tensor in enumerate(network.state_dict(keep_vars=True).values()):
+            if isinstance(tensor, nn.Parameter):
+                self.register_parameter(str(index), tensor)
+            elif isinstance(tensor, Tensor):
+                self.register_buffer(str(index), tensor)
         # DDP warns whenever its search for unused weights finds none.
         self.never_used = nn.Parameter(next(network.parameters()).new_zeros(1))
 
@@ -49,7 +54,9 @@ class Learner:
         self.objective: nn.Module = _Objective(network)
         if ranks.count() > 1:
             # A batch may hold no word from one of the softmax's clusters.
-            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
+            self.objective = DistributedDataParallel(
+                self.objective, find_unused_parameters=True, gradient_as_bucket_view=True
+            )
 
     def step(self, losses: Losses, pace: float = 1.0) -> dict[str, float]:
         """Descends the sum of `losses`, each being this rank's part of a mean over the global batch.
@@ -61,11 +68,11 @@ class Learner:
         with mixed_precision(self.device, self.precision):
             terms = self.objective(losses)
         stacked = torch.stack(list(terms.values()))
+        (stacked.sum() * ranks.count()).backward()  # DDP averages over ranks
         values = ranks.total(stacked)
         for name, finite in zip(terms, values.isfinite().tolist(), strict=True):
             if not finite:
                 raise RejoinderError(f"The {name} loss is not finite; stopped before changing any weight.")
-        (stacked.sum() * ranks.count()).backward()  # DDP averages over ranks
         norm = nn.utils.get_total_norm([w.grad for w in self.weights if w.grad is not None], foreach=True)
         if not isfinite(size := norm.item()):
             raise RejoinderError("A gradient is not finite; stopped before changing any weight.")

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rejoinder.agents.products import batched
+from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import product_type
 
 MOMENTUM = 0.9
@@ -27,22 +28,34 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            alike = defaultdict(list)
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    alike[weight.shape].append(weight)
-                    if "momentum" not in self.state[weight]:
-                        self.state[weight]["momentum"] = torch.zeros_like(weight)
-            for shape, weights in alike.items():
-                grads, momenta = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
-                torch._foreach_lerp_(momenta, grads, 1 - MOMENTUM)
-                torch._foreach_lerp_(grads, momenta, MOMENTUM)
-                directions = orthogonalised(torch.stack(grads)).to(weights[0].dtype)
+            batches = _batches([weight for weight in group["params"] if weight.grad is not None])
+            # Every rank keeps the momentum, for the checkpoint, but only one turns it into a direction.
+            owners = ranks.dealt([len(b) * b[0].numel() * min(b[0].shape) for b in batches])
+            found = [self._directions(*pair) for pair in zip(batches, owners, strict=True)]
+            for weights, directions in zip(batches, ranks.pooled(found, owners), strict=True):
                 torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
                 # Scaled to the size of a typical Adam step (Liu et al. 2025).
-                torch._foreach_add_(
-                    weights, directions.unbind(), alpha=-group["lr"] * 0.2 * max(shape) ** 0.5
-                )
+                size = group["lr"] * 0.2 * max(weights[0].shape) ** 0.5
+                torch._foreach_add_(weights, directions.to(weights[0].dtype).unbind(), alpha=-size)
+
+    def _directions(self, weights: list[Any], owner: int) -> Tensor:
+        """[weights, rows, columns], which is left blank on any rank but `owner`."""
+        for weight in (weight for weight in weights if not self.state[weight]):
+            self.state[weight]["momentum"] = torch.zeros_like(weight)
+        grads, momenta = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
+        torch._foreach_lerp_(momenta, grads, 1 - MOMENTUM)
+        if owner != ranks.rank():
+            return grads[0].new_empty(len(grads), *grads[0].shape, dtype=product_type(grads[0]))
+        torch._foreach_lerp_(grads, momenta, MOMENTUM)
+        return orthogonalised(torch.stack(grads) if len(grads) > 1 else grads[0][None])
+
+
+def _batches(weights: list[Tensor]) -> list[list[Tensor]]:
+    """A GPU takes all of one shape at once. A CPU takes one at a time, which stays in its cache."""
+    alike = defaultdict(list)
+    for index, weight in enumerate(weights):
+        alike[index if weight.is_cpu else weight.shape].append(weight)
+    return list(alike.values())
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

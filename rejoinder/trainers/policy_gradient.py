@@ -34,7 +34,7 @@ from rejoinder.trainers.completions import action_values
 from rejoinder.trainers.critic import Critic
 from rejoinder.trainers.curricula import KLWeight, mixer_tokens, turns_at
 from rejoinder.trainers.feed import Feed, means
-from rejoinder.trainers.figures import rollout_figures
+from rejoinder.trainers.figures import pool
 from rejoinder.trainers.health import Watch
 from rejoinder.trainers.learner import Learner, global_mean, warm_then_decay
 from rejoinder.trainers.loop import Review, Trainer
@@ -122,15 +122,16 @@ class PolicyGradientTrainer(Trainer):
         if self.critic and experience.critic_loss:
             losses |= self.critic.step(experience.critic_loss)
         assert experience.sampled is not None
-        rollout = experience.rollout
-        figures = rollout_figures(rollout, self.env.mixture, experience.sampled, experience.reference)
+        figures, replies, terms = pool(
+            experience.rollout, self.env.mixture, experience.sampled, experience.reference
+        )
         figures |= {f"loss/{name}": value for name, value in losses.items()} | {
             "policy/kl_weight": self.kl.value
         }
-        for name in (name for name in rollout.terms if step == 0 and f"reward_raw/{name}" not in figures):
+        for name in (name for name in terms if step == 0 and f"reward_raw/{name}" not in figures):
             log.warning("The reward %s applied to no reply in the first update.", name)
         self.kl.adapt(figures["policy/kl"])
-        self.env.mixture.observe(rollout.replies, rollout.terms)
+        self.env.mixture.observe(replies, terms)
         if self.adversaries and (step + 1) % settings.discriminator_every == 0:
             figures |= self.adversaries.update(
                 self.policy, self.env.max_tokens, random_for(self.seed, "rivals", step)
@@ -162,9 +163,9 @@ class PolicyGradientTrainer(Trainer):
         return experience
 
     def losses(self, experience: Experience, batch: int) -> dict[str, Tensor]:
-        """Each is a mean over utterances, so that their weights can be compared."""
+        """This rank's part of means over all ranks' utterances, so that their weights can be compared."""
         settings, rollout = self.settings, experience.rollout
-        state, episodes = self.policy.start(rollout.context), len(rollout.rewards)
+        state, episodes = self.policy.start(rollout.context), self.env.count * self.env.group
         scores, features, packing = self.policy.score(state, rollout.replies, settings.decoding)
         scores = scores.where(experience.chosen, 0)
         if experience.sampled is None:
@@ -178,12 +179,12 @@ class PolicyGradientTrainer(Trainer):
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
         gain = torch.minimum(ratio * experience.advantages, clipped * experience.advantages)
         turns = rollout.rewards.shape[1] if self.env.span == "utterance" else 1
-        losses = {"policy": global_mean(-gain, episodes * turns)}
+        losses = {"policy": -gain.sum() / (episodes * turns)}
         if self.settings.mixer:
             rows = experience.copied.nonzero()[:, 0]
             prefixes = Utterances(rollout.replies.tokens, experience.copied)[rows]
             fit = self.policy.score(state.rows(rows), prefixes)[0] if len(rows) else scores * 0
-            losses["mixer"] = global_mean(-fit, episodes)
+            losses["mixer"] = -fit.sum() / episodes
         if settings.supervised:
             real, weight = self.feed.batch(batch)
             self.policy.train()

@@ -51,18 +51,18 @@ def test_exp_is_accurate_and_keeps_infinity_and_nan():
 @pytest.mark.parametrize("kind", ["sru", "gru", "lstm"])
 def test_a_stack_equals_its_plain_form(kind, precision, threads):
     torch.manual_seed(0)
-    cell, packing = stack(kind, 70, 2), Packing(torch.tensor([3, 1, 9, 3, 4]))
+    cell, packing = stack(kind, 70, 2), Packing(torch.tensor([3, 1, 9, 3, 4] * 6))
     with torch.no_grad():
         for weight in cell.parameters():
             weight.add_(torch.randn_like(weight) * 0.1)
-    given, results = (torch.randn(20, 70), torch.randn(5, cell.vectors, 70)), []
+    given, results = (torch.randn(120, 70), torch.randn(30, cell.vectors, 70)), []
     for dtype, arithmetic in ((torch.float32, precision), (torch.float64, "float32")):
         network = copy.deepcopy(cell).to(dtype)
         inputs, state = (each.to(dtype).requires_grad_() for each in given)
         with mixed_precision(CPU, arithmetic):
             outputs = network(inputs, packing, state)
             with torch.no_grad():
-                untracked = [network(inputs, packing, state), *network.step(inputs[:5], state)]
+                untracked = [network(inputs, packing, state), *network.step(inputs[:30], state)]
         results.append(with_gradients(outputs, [inputs, state, *network.parameters()]) + untracked)
     assert_near(*results, precision)
 
@@ -151,7 +151,7 @@ def test_a_decoding_step_looks_up_the_vectors_that_training_does(threads):
 
 @pytest.mark.parametrize("flipped", [(False, False), (False, True), (True, False)])
 def test_batched_products_of_whole_numbers_are_exact(flipped):
-    left, right = (torch.randint(-1, 2, (3, 70, 70)).bfloat16() for _ in flipped)
+    left, right = (torch.randint(-1, 2, (1, 70, 70)).bfloat16() for _ in flipped)
     left, right = (each.mT if flip else each for each, flip in zip((left, right), flipped, strict=True))
     assert torch.equal(products.batched(left, right).float(), left.float() @ right.float())
 

@@ -186,7 +186,7 @@ def test_two_ranks_give_the_update_and_the_dialogues_of_one(tmp_path):
         train = f"train {tmp_path}/one/first {TRAIN}"
         return " then ".join(
             [
-                f"{PRETRAIN} --dropout 0 --steps 1 --out {out}/first",
+                f"{PRETRAIN} --width 64 --dropout 0 --steps 1 --out {out}/first",  # wide enough for Muon
                 f"{train} --reward length --algorithm reinforce --steps 1 --out {out}/token",
                 f"{train} --reward discriminator --reward reuse --steps 2 --out {out}/rival",
                 f"simulate {tmp_path}/one/first --dialogues 600 --turns 2 --out {out}/dialogues.jsonl",

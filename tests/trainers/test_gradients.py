@@ -11,6 +11,7 @@ from rejoinder import TrainSettings
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.envs.dialogue import DialogueEnv
 from rejoinder.envs.tokens import TokenEnv
+from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.decoding import SAMPLE
 from rejoinder.trainers import completions
@@ -239,3 +240,10 @@ def test_muon_stays_bounded_in_bfloat16_whatever_the_spectrum():
 def test_the_largest_rewards_allowed_still_give_unit_advantages():
     advantages = torch.tensor([[1e21], [-1e21]])
     assert normalised(advantages, advantages != 0).flatten().tolist() == pytest.approx([1, -1])
+
+
+def test_jobs_are_dealt_evenly_among_ranks(monkeypatch):
+    monkeypatch.setattr("rejoinder.runtime.ranks.count", lambda: 3)
+    costs = [1, 5, 2, 3, 3, 4]
+    owners = ranks.dealt(costs)
+    assert [sum(c for c, owner in zip(costs, owners, strict=True) if owner == r) for r in range(3)] == [6] * 3

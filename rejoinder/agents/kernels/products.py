@@ -12,7 +12,7 @@ from rejoinder.agents.kernels.launch import Array, compiled, threaded
 from rejoinder.agents.kernels.scalars import halved, share, wide
 from rejoinder.agents.kernels.tiles import PANEL, tile
 
-ROWS, TOKENS, OUTPUTS = 192, 384, 96
+ROWS, TOKENS, OUTPUTS = 192, 512, 192
 """How many of each are worked on at once."""
 
 _six, _two, _one = tile(6), tile(2), tile(1)

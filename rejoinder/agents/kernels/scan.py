@@ -1,14 +1,29 @@
-"""The SRU's recurrence on a CPU. A row runs through all its time steps while its memory is in cache.
+"""The SRU's recurrence on a CPU. A few rows run through all their time steps while their memory is in cache.
 
 `product` is [tokens, 3, width]: value, forget gate and reset gate. Row r's token at time t lies at
-starts[t] + r, and rows come longest first, so the parts take them in turn.
+starts[t] + r, and rows come longest first, so the parts take the bands in turn.
 """
 
 import numpy as np
 from numpy import float32
 
-from rejoinder.agents.kernels.launch import Array, threaded
+from rejoinder.agents.kernels.launch import Array, compiled, threaded
 from rejoinder.agents.kernels.scalars import ONE, like, sigmoid, tanh, wide
+
+BAND = 8
+"""Rows that go through time together, so that memory is read in long runs."""
+
+
+@compiled
+def _visits(part: int, parts: int, starts: Array, lengths: Array) -> list[tuple[int, int]]:
+    """This part's rows and tokens, in order."""
+    return [
+        (row, starts[time] + row)
+        for first in range(part * BAND, len(lengths), parts * BAND)
+        for time in range(lengths[first])
+        for row in range(first, min(first + BAND, len(lengths)))
+        if time < lengths[row]
+    ]
 
 
 @threaded
@@ -26,18 +41,16 @@ def scan(
 ) -> None:
     """Advances `memory` [rows, width]. Unless it is empty, `earlier` gets the memory before each token."""
     width = skip.shape[1]
-    for row in range(part, len(lengths), parts):
-        for time in range(lengths[row]):
-            i = starts[time] + row
-            if len(earlier):
-                for j in range(width):
-                    earlier[i, j] = memory[row, j]
+    for row, i in _visits(part, parts, starts, lengths):
+        if len(earlier):
             for j in range(width):
-                value, forget = wide(product[i, 0, j]), sigmoid(wide(product[i, 1, j]) + bias[0, j])
-                memory[row, j] = value + forget * (memory[row, j] - value)
-            for j in range(width):
-                reset = sigmoid(wide(product[i, 2, j]) + bias[1, j])
-                out[i, j] = skip[i, j] + reset * (tanh(memory[row, j]) - skip[i, j])
+                earlier[i, j] = like(earlier, memory[row, j])
+        for j in range(width):
+            value, forget = wide(product[i, 0, j]), sigmoid(wide(product[i, 1, j]) + bias[0, j])
+            memory[row, j] = value + forget * (memory[row, j] - value)
+        for j in range(width):
+            reset = sigmoid(wide(product[i, 2, j]) + bias[1, j])
+            out[i, j] = skip[i, j] + reset * (tanh(memory[row, j]) - skip[i, j])
 
 
 @threaded
@@ -60,26 +73,24 @@ def scan_backward(
     width = skip.shape[1]
     # Several short loops vectorise where one long one, over so many arrays, would not.
     forget, reset, squashed = np.empty(width, float32), np.empty(width, float32), np.empty(width, float32)
-    for row in range(part, len(lengths), parts):
-        for time in range(lengths[row] - 1, -1, -1):
-            i = starts[time] + row
-            for j in range(width):
-                forget[j] = sigmoid(wide(product[i, 1, j]) + bias[0, j])
-                reset[j] = sigmoid(wide(product[i, 2, j]) + bias[1, j])
-            for j in range(width):
-                value = wide(product[i, 0, j])
-                squashed[j] = tanh(value + forget[j] * (earlier[i, j] - value))
-            for j in range(width):
-                grad_skip[i, j] = grad[i, j] * (ONE - reset[j])
-                grad_memory[row, j] += grad[i, j] * reset[j] * (ONE - squashed[j] * squashed[j])
-            for j in range(width):
-                gate = grad_skip[i, j] * reset[j] * (squashed[j] - skip[i, j])
-                grad_product[i, 2, j] = like(grad_product, gate)
-                grad_bias[part, 1, j] += gate
-            for j in range(width):
-                through = grad_memory[row, j] * (ONE - forget[j])
-                gate = through * forget[j] * (earlier[i, j] - wide(product[i, 0, j]))
-                grad_product[i, 0, j] = like(grad_product, through)
-                grad_product[i, 1, j] = like(grad_product, gate)
-                grad_bias[part, 0, j] += gate
-                grad_memory[row, j] *= forget[j]
+    for row, i in _visits(part, parts, starts, lengths)[::-1]:
+        for j in range(width):
+            forget[j] = sigmoid(wide(product[i, 1, j]) + bias[0, j])
+            reset[j] = sigmoid(wide(product[i, 2, j]) + bias[1, j])
+        for j in range(width):
+            value = wide(product[i, 0, j])
+            squashed[j] = tanh(value + forget[j] * (wide(earlier[i, j]) - value))
+        for j in range(width):
+            grad_skip[i, j] = grad[i, j] * (ONE - reset[j])
+            grad_memory[row, j] += grad[i, j] * reset[j] * (ONE - squashed[j] * squashed[j])
+        for j in range(width):
+            gate = grad_skip[i, j] * reset[j] * (squashed[j] - skip[i, j])
+            grad_product[i, 2, j] = like(grad_product, gate)
+            grad_bias[part, 1, j] += gate
+        for j in range(width):
+            through = grad_memory[row, j] * (ONE - forget[j])
+            gate = through * forget[j] * (wide(earlier[i, j]) - wide(product[i, 0, j]))
+            grad_product[i, 0, j] = like(grad_product, through)
+            grad_product[i, 1, j] = like(grad_product, gate)
+            grad_bias[part, 0, j] += gate
+            grad_memory[row, j] *= forget[j]

@@ -7,6 +7,7 @@ their elements is a pair of bfloat16 values. The sums stay in registers, and go 
 `out`, from row `place` on, after `onto` is added: either a bias or a matrix like `out`.
 """
 
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -47,7 +48,13 @@ def _generate(height: int, context: Any, builder: Any, signature: Any, values: A
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), arguments)
 
-    columns = range(0, PANEL, LANES)
+    def cell(i: int, j: int) -> tuple[Any, Any]:
+        return builder.add(place, _NUMBER(i)), builder.add(first, _NUMBER(j))
+
+    first, columns = builder.mul(panel, _NUMBER(PANEL)), range(0, PANEL, LANES)
+    # The results' memory then arrives while they are worked out.
+    for i, j in product(range(height), columns[:: 32 // out[0].dtype.bitwidth]):
+        call("prefetch.p0", ir.VoidType(), at(_WORD, out, *cell(i, j)), _WORD(1), _WORD(3), _WORD(1))
     sums = [[cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in columns] for _ in range(height)]
     with cgutils.for_range(builder, size(rows)) as loop:
         weights = [builder.load(at(_PAIRS, panels, panel, loop.index, _NUMBER(j)), align=4) for j in columns]
@@ -57,11 +64,10 @@ def _generate(height: int, context: Any, builder: Any, signature: Any, values: A
                 operands = builder.load(total), weight, builder.bitcast(pair, _PAIRS)
                 builder.store(call("x86.avx512bf16.dpbf16ps.512", _FLOATS, *operands), total)
 
-    first = builder.mul(panel, _NUMBER(PANEL))
     left = spread(builder.trunc(builder.sub(size(out), first), _WORD))
     for i, totals in enumerate(sums):
         for j, total in zip(columns, totals, strict=True):
-            index = builder.add(place, _NUMBER(i)), builder.add(first, _NUMBER(j))
+            index = cell(i, j)
             inside = _WORD(1), builder.icmp_signed("<", _WORDS(list(range(j, j + LANES))), left)
             more = call("masked.load.v16f32.p0", _FLOATS, at(_FLOATS, onto, *index), *inside, _FLOATS(None))
             value, store = builder.fadd(builder.load(total), more), "masked.store.v16f32.p0"
