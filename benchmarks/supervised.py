@@ -73,14 +73,13 @@ def supervised(load: Workload) -> None:
 
 
 def peak(load: Workload) -> None:
-    """The count is of the matrix products that torch runs, the optimiser's included."""
-    ours = trainer(load, *load.plan())
+    """The products, the optimiser's included, are counted in float32, where torch runs them all."""
+    ours, counted = trainer(load, *load.plan()), trainer(load, *load.plan(precision="float32"))
 
     @cache
     def gigaflops(step: int) -> float:
-        direct = {torch.ops.mkldnn._linear_pointwise: lambda x, w, *_, **__: 2 * x[0] * x[1] * w[0]}
-        with FlopCounterMode(display=False, custom_mapping=direct) as counter:
-            ours.update(step)
+        with FlopCounterMode(display=False) as counter:
+            counted.update(step)
         return counter.get_total_flops() / 1e9
 
     def pretraining(step: int) -> float:

@@ -45,8 +45,9 @@ class Clock:
     rounds: int = 5
     """Down to 3 once a race has taken `patience` seconds."""
     patience: float = 10.0
-    turn: float = 0.2
-    """A quick side repeats its call for this many seconds, or it would only ever meet cold caches."""
+    turn: float = 1.0
+    """A quick side repeats its call for this many seconds, or it would only ever meet the cold caches and
+    the trimmed heap that its peer leaves."""
 
     def now(self) -> float:
         if self.device.type == "cuda":
@@ -128,7 +129,7 @@ class Clock:
         if warm:
             work()
         taken: list[float] = []
-        while not taken or sum(taken) < self.turn:
+        while not taken or sum(taken) < self.turn / 5:  # it has no peer to recover from
             start = self.now()
             work()
             taken.append(self.now() - start)

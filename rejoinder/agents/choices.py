@@ -17,6 +17,14 @@ def pick(logits: Tensor, columns: Tensor, temperature: float = 1.0) -> Tensor:
     return _log_softmax(logits, temperature).gather(1, columns[:, None])[:, 0]
 
 
+def tempering(logits: Tensor, listed: int, temperature: float) -> Tensor:
+    """[rows]: how much a cluster's logit moves once it is cut to its first `listed` entries, and tempered."""
+    if fusible(logits):
+        return _Tempering.apply(logits, listed, float32(1 / temperature))
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return temperature * (logits[:, :listed] / temperature).logsumexp(1) - logits.logsumexp(1)
+
+
 @torch.no_grad()
 def draw(logits: Tensor, noise: Tensor, temperature: float = 1.0) -> Tensor:
     """[rows] columns, by inverting the cumulative distribution at `noise` [rows], uniform in [0, 1)."""
@@ -71,4 +79,20 @@ class _Pick(torch.autograd.Function):
         launch(
             kernels.pick_backward, threads_for(out.numel()), grads[0], logits, ctx.scale, columns, totals, out
         )
+        return out, None, None
+
+
+class _Tempering(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, listed: int, scale: float32) -> Tensor:
+        totals, ctx.given = torch.empty(logits.shape[0], 2), (scale, listed)
+        launch(kernels.temper, threads_for(logits.numel()), logits, *ctx.given, totals)
+        ctx.save_for_backward(logits, totals)
+        return totals[:, 1] - totals[:, 0]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        logits, totals = ctx.saved_tensors
+        out = logits.new_empty(logits.shape)
+        launch(kernels.temper_backward, threads_for(out.numel()), grads[0], logits, *ctx.given, totals, out)
         return out, None, None

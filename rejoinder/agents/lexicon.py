@@ -75,6 +75,8 @@ class Lexicon(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """[n] -> [n, width]"""
         tokens, scale = self.known(tokens), self.width**0.5
+        if len(self.spans) == 1:
+            return self.tables[0].index_select(0, tokens) * scale
         if torch.is_inference_mode_enabled() and (arrays := once(self, "arrays", self._arrays)):
             # For one step of decoding, sorting the tokens by cluster would cost more than projecting them.
             out = torch.zeros(tokens.shape[0], self.width)
@@ -96,7 +98,7 @@ class Lexicon(nn.Module):
 
     def _arrays(self) -> list[tuple[Array, ...]]:
         """The tables and projections for `look_up`, if it can take them."""
-        fits = len(self.projections) and self.clusters.is_cpu and self.tables[0].dtype is torch.float32
+        fits = self.clusters.is_cpu and self.tables[0].dtype is torch.float32
         return [tuple(map(array, weights)) for weights in (self.tables, self.projections) if fits]
 
     def scores(self, cluster: int, features: Tensor, bias: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,7 @@ from rejoinder.agents.softmax import Softmax
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import START, Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.runtime.devices import once
 from rejoinder.settings.decoding import Decoding
 
 
@@ -72,13 +74,27 @@ class Policy(nn.Module, ABC):
         self, state: State, replies: Utterances, decoding: Decoding | None = None
     ) -> tuple[Tensor, Tensor, Packing]:
         """Teacher-forced log-probabilities [rows, width], zero at padding, and the packed features."""
-        packing = Packing(replies.lengths)
-        previous = F.pad(replies.tokens, (1, 0), value=START)
-        features = self.follow(state, packing.pack(previous), packing)
-        first = None if decoding is None else packing.time == 0
-        scores = self.output.log_prob(features, packing.pack(replies.tokens), first, decoding)
-        return packing.unpack(scores, replies.width), features, packing
+        features, packing = self._followed(state, replies)
+        return self._scores(features, packing, replies, decoding), features, packing
 
     def log_probs(self, context: Context, replies: Utterances, decoding: Decoding | None = None) -> Tensor:
-        """[rows, width]: each token's log-likelihood or, given `decoding`, its chance of being sampled."""
-        return self.score(self.start(context), replies, decoding)[0]
+        """[rows, width]: each token's log-likelihood or, given `decoding`, its chance of being sampled.
+
+        While the weights stand still, asking twice about one batch, as a reward and the KL penalty do, runs
+        the network once.
+        """
+        last: list[Any] = [] if self.training else once(self, "followed", list)
+        if not (last and last[0] is context and last[1] is replies):
+            last[:] = context, replies, *self._followed(self.start(context), replies)
+        return self._scores(last[2], last[3], replies, decoding)
+
+    def _followed(self, state: State, replies: Utterances) -> tuple[Tensor, Packing]:
+        packing = Packing(replies.lengths)
+        return self.follow(state, packing.pack(F.pad(replies.tokens, (1, 0), value=START)), packing), packing
+
+    def _scores(
+        self, features: Tensor, packing: Packing, replies: Utterances, decoding: Decoding | None
+    ) -> Tensor:
+        first = None if decoding is None else packing.time == 0
+        scores = self.output.log_prob(features, packing.pack(replies.tokens), first, decoding)
+        return packing.unpack(scores, replies.width)

@@ -13,6 +13,7 @@ from rejoinder.agents.layers import Dropout, Linear
 from rejoinder.agents.lexicon import CUTOFFS, Lexicon
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.products import linear
+from rejoinder.agents.turns import last_states
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.runtime.devices import indices_on, once
@@ -117,28 +118,15 @@ class Reader(nn.Module):
         and adjacent rows with one history, such as the samples for one prompt, share all of it."""
         gru, codes = self.turns, (context.history * 2 + context.speakers).cpu().numpy()
         fresh = np.concatenate([[True], (codes[1:] != codes[:-1]).any(1)])
-        codes = codes[fresh].T
-        turn, speaker, absent, rows = indices_on(
-            vectors.device, codes // 2 % len(vectors), codes % 2, codes < 0, fresh.cumsum() - 1
+        codes, width = codes[fresh], gru.input_size
+        given = linear(self.dropout(vectors[:, :width]), gru.weight_ih, exact=True)
+        given = given[:, None] + F.linear(self.speakers, gru.weight_ih, gru.bias_ih)
+        turn, present, rows = indices_on(
+            vectors.device, codes // 2 % len(vectors), codes >= 0, fresh.cumsum() - 1
         )
-        turn, absent, width = turn.flatten(), absent.bool()[:, :, None], gru.input_size
-        given = linear(self.dropout(vectors[:, :width]), gru.weight_ih, exact=True).index_select(0, turn)
-        given = given + F.linear(self.speakers, gru.weight_ih, gru.bias_ih).index_select(0, speaker.flatten())
-        state = vectors.new_zeros(codes.shape[1], width)
-        for inputs, skipped in zip(given.unflatten(0, codes.shape), absent, strict=True):
-            hidden = linear(state, gru.weight_hh, gru.bias_hh, exact=True)
-            state = torch.where(skipped, state, _gru(inputs, hidden, state))
+        summary = last_states(gru, given.flatten(0, 1), codes).index_select(0, rows)
         if not self.recall:
-            return Reading(state.index_select(0, rows))
-        weights = (3 * self.recency[-len(codes) :, None, None]).sigmoid() * RECALL * ~absent
-        recalled = (vectors[:, width:].index_select(0, turn).unflatten(0, codes.shape) * weights).sum(0)
-        return Reading(state.index_select(0, rows), recalled.index_select(0, rows))
-
-
-def _gru(inputs: Tensor, hidden: Tensor, state: Tensor) -> Tensor:
-    """The next state, from the products of the inputs and of the last state."""
-    if state.is_cuda:
-        return torch.ops.aten._thnn_fused_gru_cell(inputs, hidden, state)[0]
-    (r, z, n), (hr, hz, hn) = inputs.chunk(3, 1), hidden.chunk(3, 1)
-    candidate = torch.addcmul(n, (r + hr).sigmoid(), hn).mul(2).sigmoid() * 2 - 1  # tanh itself is slower
-    return torch.lerp(candidate, state, (z + hz).sigmoid())
+            return Reading(summary)
+        weights = (3 * self.recency[-codes.shape[1] :]).sigmoid() * RECALL * present
+        words = vectors[:, width:].index_select(0, turn.flatten()).unflatten(0, codes.shape)
+        return Reading(summary, (words * weights[:, :, None]).sum(1).index_select(0, rows))

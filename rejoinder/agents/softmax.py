@@ -12,7 +12,7 @@ from itertools import repeat
 import torch
 from torch import Tensor, nn
 
-from rejoinder.agents.choices import draw, likeliest, pick, top
+from rejoinder.agents.choices import draw, likeliest, pick, tempering, top
 from rejoinder.agents.lexicon import Lexicon
 from rejoinder.agents.products import linear
 from rejoinder.agents.truncation import least_kept
@@ -83,10 +83,8 @@ class Softmax(nn.Module):
         opened = [tail for tail in self.tails if self.lexicon.edges[tail] < limit]
         if not (decoding.reshapes and opened):
             return head[:, :limit] if limit <= self.head_words else head
-        pivot, shifts = torch.zeros(len(features), dtype=torch.long, device=features.device), []
-        for tail in opened:
-            whole = self._tail(tail, features)
-            shifts.append(pick(whole, pivot) - heat * pick(self._listed(tail, whole, decoding), pivot, heat))
+        edges = self.lexicon.edges
+        shifts = [tempering(self._tail(tail, features), limit - edges[tail], heat) for tail in opened]
         words, gates, _ = head.tensor_split([self.head_words, self.head_words + len(opened)], 1)
         return torch.cat([words, (gates + torch.stack(shifts, 1)).to(head.dtype)], 1)
 

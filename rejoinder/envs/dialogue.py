@@ -133,12 +133,15 @@ class DialogueEnv(BatchedEnv):
 
     def rollout(self) -> Rollout:
         own = [(turn, turn.scored) for turn in self.spoken if turn.scored is not None]
-        replies = Utterances.cat([turn.replies for turn, _ in own])
+        # A single turn is handed on as it is, so that a model which scored it knows it again.
+        _, context, replies, _ = own[0][0]
+        if len(own) > 1:
+            replies = Utterances.cat([turn.replies for turn, _ in own])
+            context = Context.cat([turn.context for turn, _ in own]).shared()
         steps = torch.cat([turn.rows * self._limit + time for time, (turn, _) in enumerate(own)])
         mask = torch.zeros_like(self._rewards, dtype=torch.bool)
         mask.view(-1)[steps] = True
         terms = {name: torch.cat([scored.terms[name] for _, scored in own]) for name in own[0][1].terms}
-        context = Context.cat([turn.context for turn, _ in own]).shared()
         return Rollout(
             context, replies, terms, steps[:, None].expand_as(replies.tokens), self._rewards, mask, self.stops
         )

@@ -48,7 +48,7 @@ class TokenEnv(BatchedEnv):
             self._writing = self._writing & ~ends.any(1)
             if self._time == self.max_tokens or not self._writing.any():
                 self.rows, self._writing = self.rows[:0], torch.zeros_like(self._writing)
-                replies = self._replies().trimmed()
+                replies = self._said = self._replies()
                 self._scored = self.mixture(self.context, replies)
                 self._stops = torch.where(replies.ended, Stop.END, Stop.CAP)
                 rewards, info = self._scored.total, {"terms": self._scored.terms, "stop": self._stops}
@@ -62,7 +62,7 @@ class TokenEnv(BatchedEnv):
         )
 
     def rollout(self) -> Rollout:
-        replies = self._replies()
+        replies = self._said  # the very batch that was scored, so that a model knows it again
         rewards = torch.zeros(self.num_envs, self.max_tokens, device=self.device)
         rewards.scatter_(1, replies.lengths[:, None] - 1, self._scored.total[:, None])
         step = torch.arange(rewards.numel(), device=self.device).view_as(rewards)

@@ -46,12 +46,14 @@ class Frozen:
 
     def reply_given_context(self, context: Context, replies: Utterances) -> Tensor:
         """[rows]: log p(reply | context) / tokens"""
-        rows = torch.arange(len(replies), device=context.device)
-        return self._once(
-            "reply",
-            (context, replies),
-            lambda: self.per_token(self.policy.start(context), rows, replies, rows),
-        )
+
+        def compute() -> Tensor:
+            if replies.lengths.sum() <= TOKENS:  # whole, so that the KL penalty can share the pass
+                return self.policy.log_probs(context, replies).sum(1) / replies.lengths
+            rows = torch.arange(len(replies), device=context.device)
+            return self.per_token(self.policy.start(context), rows, replies, rows)
+
+        return self._once("reply", (context, replies), compute)
 
     def last_turn_given_reply(self, context: Context, replies: Utterances) -> Tensor:
         """[rows]: log p(last turn | reply) / tokens, for a backward model."""

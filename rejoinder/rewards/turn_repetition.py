@@ -3,7 +3,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rejoinder.corpora.context import ABSENT, Context
+from rejoinder.agents.kernels.launch import launch, threads_for
+from rejoinder.agents.kernels.overlap import overlaps
+from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import PAD, Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.rewards.base import Reward
@@ -29,20 +31,9 @@ def word_overlap(context: Context, replies: Utterances, vocabulary: Vocabulary) 
 
     Two turns without any words overlap fully. In float64, so that 4 / 5 is not above 0.8.
     """
-    used = context.recent(context.slots)
-    turns, own = (
-        _word_sets(used.said(torch.arange(len(used.pool) + 1)), vocabulary),
-        _word_sets(replies, vocabulary),
-    )
-    earlier = turns[used.history]
-    places = torch.searchsorted(own, earlier.flatten(1)).clamp(max=own.shape[1] - 1)
-    shared = ((own.gather(1, places).view_as(earlier) == earlier) & (earlier != PAD)).sum(2)
-    larger = torch.maximum((turns != PAD).sum(1)[used.history], (own != PAD).sum(1, keepdim=True))
-    return torch.where(larger > 0, shared.double() / larger, 1.0) * (used.history != ABSENT)
-
-
-def _word_sets(utterances: Utterances, vocabulary: Vocabulary) -> Tensor:
-    """[rows, most words]: each row's distinct word ids, ascending, after padding."""
-    ids = (utterances.tokens * vocabulary.word_mask(utterances)).sort(1).values
-    ids[:, 1:] *= ids[:, 1:] != ids[:, :-1]
-    return ids.sort(1).values[:, -max(1, int((ids != PAD).sum(1).max())) :].contiguous()
+    used = context.recent(context.slots) if len(context.pool) > context.history.numel() else context
+    own, turns = ((each.tokens * vocabulary.word_mask(each)).cpu() for each in (replies, used.pool))
+    ids = 1 + max(int(each.max()) if each.numel() else PAD for each in (own, turns))
+    out = torch.zeros(used.history.shape, dtype=torch.float64)
+    launch(overlaps, threads_for(out.numel()), own, turns, used.history.cpu(), ids, out)
+    return out.to(context.device)

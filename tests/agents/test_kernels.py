@@ -1,6 +1,7 @@
 """The fused CPU loops, against the plain formulas that float64 takes."""
 
 import copy
+from unittest import mock
 
 import numba
 import numpy as np
@@ -154,6 +155,28 @@ def test_batched_products_of_whole_numbers_are_exact(flipped):
     left, right = (torch.randint(-1, 2, (1, 70, 70)).bfloat16() for _ in flipped)
     left, right = (each.mT if flip else each for each, flip in zip((left, right), flipped, strict=True))
     assert torch.equal(products.batched(left, right).float(), left.float() @ right.float())
+
+
+@pytest.mark.parametrize("listed", [1, 40, 500])
+def test_tempering_equals_its_plain_form(listed, threads):
+    logits = torch.randn(9, 70) * 3
+    leaves = logits.clone().requires_grad_(), logits.double().requires_grad_()
+    assert_near(*(with_gradients(choices.tempering(x, listed, 0.4), [x]) for x in leaves), "float32")
+
+
+@torch.no_grad()
+def test_one_batch_is_read_once_while_the_weights_stand_still():
+    policy = toy_policy()
+    context, replies = (
+        toy_context(policy),
+        policy.vocabulary.encode(["gold", "red blue", "teal", "grey", "red"]),
+    )
+    asked = [(context, replies, None), (context, replies, Decoding(temperature=0.5))]
+    asked += [(context.asking(1), replies, None), (context, replies[torch.arange(5).flip(0)], None)]
+    expected = [policy.log_probs(*each) for each in asked]
+    with mock.patch.object(policy, "follow", wraps=policy.follow) as follow, mixed_precision(CPU, "float32"):
+        torch.testing.assert_close([policy.log_probs(*each) for each in asked], expected)
+    assert follow.call_count == 3
 
 
 def test_rounded_weights_never_outlive_a_change():

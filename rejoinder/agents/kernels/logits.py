@@ -4,16 +4,21 @@ import numpy as np
 from numpy import float32
 
 from rejoinder.agents.kernels.launch import Array, compiled, threaded
-from rejoinder.agents.kernels.scalars import ZERO, exp, largest, like, share, wide
+from rejoinder.agents.kernels.scalars import ONE, ZERO, exp, largest, like, share, wide
 
 BLOCK = 64
 
 
 @compiled
-def _log_total(logits: Array, row: int, scale: float32) -> float32:
-    top, total = largest(logits, row), ZERO
-    for j in range(logits.shape[1]):
-        total += exp((wide(logits[row, j]) - top) * scale)
+def _log_total(row: Array, scale: float32) -> float32:
+    return _log_total_below(row, scale, largest(row))
+
+
+@compiled
+def _log_total_below(row: Array, scale: float32, top: float32) -> float32:
+    total = ZERO
+    for j in range(len(row)):
+        total += exp((wide(row[j]) - top) * scale)
     return top + np.log(total) / scale
 
 
@@ -23,7 +28,7 @@ def pick(
 ) -> None:
     start, stop = share(len(logits), part, parts)
     for i in range(start, stop):
-        totals[i] = _log_total(logits, i, scale)
+        totals[i] = _log_total(logits[i], scale)
         out[i] = (wide(logits[i, columns[i]]) - totals[i]) * scale
 
 
@@ -47,6 +52,27 @@ def pick_backward(
 
 
 @threaded
+def temper(part: int, parts: int, logits: Array, scale: float32, listed: int, totals: Array) -> None:
+    """Into `totals` [rows, 2]: the log total of all entries, and the tempered one of the first `listed`."""
+    start, stop = share(len(logits), part, parts)
+    for i in range(start, stop):
+        totals[i, 0], totals[i, 1] = _log_total(logits[i], ONE), _log_total(logits[i, :listed], scale)
+
+
+@threaded
+def temper_backward(
+    part: int, parts: int, grad: Array, logits: Array, scale: float32, listed: int, totals: Array, out: Array
+) -> None:
+    start, stop = share(len(logits), part, parts)
+    for i in range(start, stop):
+        weight, whole, tempered = grad[i], totals[i, 0], totals[i, 1]
+        for j in range(logits.shape[1]):
+            value = wide(logits[i, j])
+            gained = exp((value - tempered) * scale) if j < listed else ZERO
+            out[i, j] = like(out, weight * (gained - exp(value - whole)))
+
+
+@threaded
 def draw(part: int, parts: int, logits: Array, scale: float32, noise: Array, out: Array) -> None:
     """Inverts the cumulative distribution: first over blocks, whose sums vectorise, and then inside one."""
     blocks = -(-logits.shape[1] // BLOCK)
@@ -54,7 +80,7 @@ def draw(part: int, parts: int, logits: Array, scale: float32, noise: Array, out
     grid = weights.reshape(blocks, BLOCK)
     start, stop = share(len(logits), part, parts)
     for i in range(start, stop):
-        top, total = largest(logits, i), 0.0
+        top, total = largest(logits[i]), 0.0
         for j in range(logits.shape[1]):
             weights[j] = exp((wide(logits[i, j]) - top) * scale)
         for block in range(blocks):
@@ -86,7 +112,7 @@ def likeliest(part: int, parts: int, logits: Array, totals: Array, values: Array
     last = values.shape[1] - 1
     start, stop = share(len(logits), part, parts)
     for i in range(start, stop):
-        totals[i], bar = _log_total(logits, i, float32(1)), float32(-np.inf)
+        bar = float32(-np.inf)
         for k in range(last + 1):
             values[i, k], columns[i, k] = bar, 0
         for block in range(0, logits.shape[1], BLOCK):
@@ -102,6 +128,7 @@ def likeliest(part: int, parts: int, logits: Array, totals: Array, values: Array
                         k -= 1
                     values[i, k], columns[i, k] = value, block + j
                     bar = values[i, last]
+        totals[i] = _log_total_below(logits[i], ONE, values[i, 0])
 
 
 @compiled

@@ -88,11 +88,11 @@ def tanh(x: float32) -> float32:
 
 
 @compiled
-def largest(rows: Array, row: int) -> float32:
+def largest(row: Array) -> float32:
     """Compares the values as integers, whose maximum vectorises."""
     top = int32(-(2**31))
-    for column in range(rows.shape[1]):
-        bits = _bits(wide(rows[row, column]))
+    for column in range(len(row)):
+        bits = _bits(wide(row[column]))
         top = max(top, int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)))
     return _from_bits(int32(top ^ ((top >> 31) & 0x7FFFFFFF)))
 
