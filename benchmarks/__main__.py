@@ -9,7 +9,7 @@ Peak memory is what one call adds to what is held between calls.
 
 from collections.abc import Sequence
 
-from benchmarks import attention, decoding, layers, runner, startup, supervised, updates
+from benchmarks import attention, decoding, environment, layers, peak, runner, startup, supervised, updates
 
 JOBS = {
     "sru": layers.sru_layers,
@@ -20,9 +20,9 @@ JOBS = {
     "self-play": decoding.self_play,
     "monte-carlo": decoding.monte_carlo,
     "policy-update": updates.policy_update,
-    "environment": updates.environment_share,
+    "environment": environment.environment_share,
     "startup": startup.startup,
-    "peak": supervised.peak,
+    "peak": peak.peak,
 }
 LSTM_JOBS = ("supervised", "policy-update")
 

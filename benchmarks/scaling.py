@@ -35,7 +35,7 @@ SIDES = {
     "Two ranks, same global batch": (1, 2, 1),
     "Two independent processes": (2, 1, 1),
 }
-"""How many commands, the ranks of each, and its global batch as a multiple of the usual one."""
+"""How many commands, the ranks of each, and its global batch as a multiple of a single rank's."""
 WARM_UP, TURN_SECONDS, ENDLESS = 8, 1.5, 10**6
 
 
@@ -44,10 +44,12 @@ def run_job(job: str, out: Path, options: argparse.Namespace, steps: int = ENDLE
         # A negligible rate costs the same, and keeps the replies equally long on all sides.
         usual = rejoinder.TrainSettings(rewards, steps=steps, learning_rate=1e-9, on_collapse="continue")
         batches = ("prompts", "supervised_tokens", "discriminator_batch")
-        settings = usual.changed(**{name: options.scale * getattr(usual, name) for name in batches})
+        settings = usual.changed(
+            **{name: options.batch * options.scale * getattr(usual, name) for name in batches}
+        )
         rejoinder.train(options.folder / "model", out, settings, device="cpu")
     else:
-        tokens = options.scale * SIZES[options.size]["batch_tokens"]
+        tokens = options.batch * options.scale * SIZES[options.size]["batch_tokens"]
         pretraining = rejoinder.PretrainSettings(size=options.size, steps=steps, batch_tokens=tokens)
         rejoinder.pretrain(options.corpus, out, pretraining, device="cpu")
 
@@ -90,7 +92,7 @@ def launch(folder: Path, part: str, ranks: int = 1, scale: int = 1) -> psutil.Po
 
 
 def race(folder: Path, job: str, rounds: int) -> list[float]:
-    """Each side's usual batches a second."""
+    """Each side's single batches a second."""
     started = [
         launch(folder, f"{job} {side}-{copy}", ranks, scale)
         for side, (commands, ranks, scale) in enumerate(SIDES.values())
@@ -135,6 +137,7 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of: {', '.join(JOBS)}")
     parser.add_argument("--corpus", default="starter", help="one with acts, such as DailyDialog")
     parser.add_argument("--size", default="small", choices=("tiny", "small"))
+    parser.add_argument("--batch", type=int, default=1, help="every side's batch, over the default one")
     parser.add_argument("--rounds", type=int, default=10, help=f"turns of {TURN_SECONDS} s for each side")
     parser.add_argument("--pretraining", type=int, default=50, help="updates of the model to be tuned")
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)

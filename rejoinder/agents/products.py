@@ -67,6 +67,8 @@ class Matrix:
             out = F.linear(_for_library(inputs, self.dtype), *self._rounded)
             # Shrunk in place, because autograd would not let the caller change a slice.
             return (out if out.shape[0] == rows else out.resize_(rows, self.outputs)).to(result)
+        if inputs.shape[1:] != self.weight.shape[1:]:  # the kernel would run past its buffers
+            raise ValueError(f"Cannot multiply {list(inputs.shape)} by weights of {list(self.weight.shape)}.")
         out = torch.empty(rows, self.outputs, dtype=result)
         kernels.multiply(
             threads_for(self.size * (rows + 8) // 128), array(inputs), *self._laid_out, array(out)

@@ -179,6 +179,12 @@ def test_one_batch_is_read_once_while_the_weights_stand_still():
     assert follow.call_count == 3
 
 
+@pytest.mark.parametrize("shape", [(4, 7), (4, 9)])
+def test_inputs_of_the_wrong_shape_are_refused(shape):
+    with mixed_precision(CPU, "bfloat16"), pytest.raises((ValueError, RuntimeError), match="multipl"):
+        linear(torch.ones(shape), torch.ones(3, 8))
+
+
 def test_rounded_weights_never_outlive_a_change():
     weight, inputs = torch.ones(2, 2), torch.ones(1, 2)
     with torch.no_grad(), mixed_precision(CPU, "bfloat16"):
