@@ -39,7 +39,8 @@ def _plan(load: Workload, folder: Path) -> list[tuple[str, str, list[object]]]:
     brief = [f"pretrained.steps={STEPS}", f"tuned.steps={STEPS}", "tuned.on_collapse=continue"]
     brief += ["evaluate.pairs=200", "evaluate.openers=50", "evaluate.runs=1"]
     sets = [word for change in brief for word in ("--set", change)]
-    tuning = [*steps, "--on-collapse", "continue", *device]
+    # So young a model collapses at once under a real rate, and a sweep would then end with an error.
+    tuning = [*steps, "--learning-rate", 1e-9, *device]
     few = ["--pairs", 200, "--openers", 50, "--runs", 1]
     grid = ["--reward", "length=1", "--reward", "reuse=0,1", "--jobs", 1]
     plan: list[tuple[str, str, list[object]]] = [

@@ -180,7 +180,7 @@ def simulation(load: Workload) -> None:
             list(rejoinder.simulate(model, None, settings, openers=openers, device=str(load.device)))
 
         for count in (1, load.scaled(64)):
-            openers = model.vocabulary.texts(load.prompts(count, 0).replies)
+            openers = load.data.vocabulary.texts(load.prompts(count, 0).replies)
             short = load.clock.seconds(partial(simulate, openers, LONG // 10))
             long = load.clock.seconds(partial(simulate, openers, LONG), warm=False)
             load.report.note(

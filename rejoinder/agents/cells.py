@@ -112,7 +112,16 @@ class PackageStack(Stack):
         return outputs.transpose(0, 1), last.transpose(0, 1)
 
     def run(self, inputs: Tensor, packing: Packing, state: Tensor) -> Tensor:
-        return packing.pack(self._call(packing.unpack(inputs, len(packing.sizes)), state)[0])
+        """In bands of rows at least half as long as their longest, so that one long row pads few others."""
+        outputs, start, state = torch.empty_like(inputs), 0, state.index_select(0, packing.order)
+        while start < len(state):
+            longest = int(packing.ranked[start])
+            rows = torch.arange(start, packing.sizes[longest // 2], device=inputs.device)
+            inside = torch.arange(longest, device=inputs.device) < packing.ranked[rows, None]
+            places = (packing.starts[:longest] + rows[:, None]) * inside
+            outputs[places[inside]] = self._call(inputs[places], state[rows])[0][inside]
+            start += len(rows)
+        return outputs
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         outputs, state = self._call(inputs[:, None], state)
