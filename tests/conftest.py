@@ -67,6 +67,7 @@ def finished_run(tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "run"
     changes = {f"pretrained.{key}": value for key, value in SMALL.items()}
     changes |= {"tuned.steps": 10, "tuned.prompts": 8, "evaluate.pairs": 200, "evaluate.runs": 2}
+    changes["tuned.discriminator_steps"] = 1  # so that every kind of curve is logged
     rejoinder.run("controllable", "starter", out, changes=changes)
     return out
 
