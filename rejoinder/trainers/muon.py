@@ -36,7 +36,7 @@ class Muon(torch.optim.Optimizer):
                 torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
                 # Scaled to the size of a typical Adam step (Liu et al. 2025).
                 size = group["lr"] * 0.2 * max(weights[0].shape) ** 0.5
-                torch._foreach_add_(weights, directions.to(weights[0].dtype).unbind(), alpha=-size)
+                torch._foreach_add_(weights, directions.unbind(), alpha=-size)
 
     def _directions(self, weights: list[Any], owner: int) -> Tensor:
         """[weights, rows, columns], which is left blank on any rank but `owner`."""
@@ -45,9 +45,10 @@ class Muon(torch.optim.Optimizer):
         grads, momenta = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
         torch._foreach_lerp_(momenta, grads, 1 - MOMENTUM)
         if owner != ranks.rank():
-            return grads[0].new_empty(len(grads), *grads[0].shape, dtype=product_type(grads[0]))
+            return grads[0].new_empty(len(grads), *grads[0].shape)
         torch._foreach_lerp_(grads, momenta, MOMENTUM)
-        return orthogonalised(torch.stack(grads) if len(grads) > 1 else grads[0][None])
+        # In the weights' type, which ranks agree on even where only some of them multiply in bfloat16.
+        return orthogonalised(torch.stack(grads) if len(grads) > 1 else grads[0][None]).to(grads[0].dtype)
 
 
 def _batches(weights: list[Tensor]) -> list[list[Tensor]]:

@@ -17,7 +17,7 @@ from rejoinder.settings.decoding import SAMPLE
 from rejoinder.trainers import completions
 from rejoinder.trainers.advantages import discounted, generalised, leave_one_out, normalised
 from rejoinder.trainers.curricula import KLWeight, mixer_tokens, turns_at
-from rejoinder.trainers.muon import orthogonalised
+from rejoinder.trainers.muon import Muon, orthogonalised
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
 
 PLAIN = {
@@ -247,3 +247,14 @@ def test_jobs_are_dealt_evenly_among_ranks(monkeypatch):
     costs = [1, 5, 2, 3, 3, 4]
     owners = ranks.dealt(costs)
     assert [sum(c for c, owner in zip(costs, owners, strict=True) if owner == r) for r in range(3)] == [6] * 3
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_ranks_exchange_muons_directions_in_one_type_whatever_they_multiply_in(precision, monkeypatch):
+    weights, sent = [torch.randn(8, 8, requires_grad=True) for _ in range(2)], []
+    sum(weight.sum() for weight in weights).backward()
+    monkeypatch.setattr(ranks, "dealt", lambda costs: [0, 1])
+    monkeypatch.setattr(ranks, "pooled", lambda tensors, owners: sent.extend(tensors) or tensors)
+    with mixed_precision(torch.device("cpu"), precision):
+        Muon(weights, 0.1, 0.0).step()
+    assert [tensor.dtype for tensor in sent] == [torch.float32] * 2
