@@ -66,17 +66,17 @@ class SRULayer(nn.Module):
     ) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
         """The layer on a CPU: its outputs, the last memory, and what the backward pass needs."""
         normed, chance = self.norm.fused(inputs)
-        weight, width = self.weight, inputs.shape[1]
+        width = inputs.shape[1]
         memory, out = first.clone(memory_format=torch.contiguous_format), torch.empty(inputs.shape)
         given = (
-            prepared(weight)(normed).view(-1, 3, width),
+            prepared(self.weight)(normed).view(-1, 3, width),
             self.gate_bias.view(2, width),
             inputs,
             starts,
             lengths,
         )
         launch(scan, threads_for(3 * out.numel()), *given, memory, earlier, out)
-        return out, memory, (normed, chance, weight, given)
+        return out, memory, (normed, chance, given)
 
 
 def _cell(given: Tensor, skip: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,11 +99,11 @@ class _Layer(torch.autograd.Function):
         ctx: Any, layer: SRULayer, packing: Packing, inputs: Tensor, first: Tensor, *_: Tensor
     ) -> Tensor:
         earlier = torch.empty(inputs.shape, dtype=product_type(layer.weight))
-        out, _, (normed, ctx.chance, weight, given) = layer.fused(  # type: ignore[assignment]
+        out, _, (normed, ctx.chance, given) = layer.fused(  # type: ignore[assignment]
             inputs, first, packing.starts, packing.ranked, earlier
         )
         ctx.norm = layer.norm
-        ctx.save_for_backward(normed, weight, *given, earlier)
+        ctx.save_for_backward(normed, layer.weight, *given, earlier)
         return out
 
     @staticmethod
