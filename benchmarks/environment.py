@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 from benchmarks.updates import trainer
 from benchmarks.workload import Workload
+from rejoinder.agents.partners import PolicyPartner
 from rejoinder.envs import prompts
-from rejoinder.envs.speakers import ModelSpeaker
 from rejoinder.rewards.mixture import Mixture
 
 UPDATES = 8
@@ -45,7 +45,7 @@ def environment_share(load: Workload) -> None:
         ours, ledger = trainer(load, recipe), _Ledger(load.clock.now)
         env, count = ours.env, load.scaled(UPDATES)
         watched = [(env, name, name) for name in ("reset", "step", "rollout")]
-        watched += [(Mixture, "__call__", "rewards"), (ModelSpeaker, "direct", "prompt generation")]
+        watched += [(Mixture, "__call__", "rewards"), (PolicyPartner, "direct", "prompt generation")]
         watched += [(prompts, name, "prompt generation") for name in ("generate", "choose_labels")]
         with ExitStack() as patches:
             for owner, name, account in watched:

@@ -11,8 +11,8 @@ from benchmarks.peers import installed, precisions
 from benchmarks.report import EQUAL
 from benchmarks.timing import Side
 from benchmarks.workload import Skipped, Workload
-from rejoinder.agents.cells import stack
 from rejoinder.agents.packing import Packing
+from rejoinder.agents.recurrent.cells import stack
 from rejoinder.runtime.devices import mixed_precision
 
 LAYERS, STEPS = 2, 40

@@ -20,7 +20,7 @@ import psutil
 import torch
 
 from rejoinder.cli.main import main as command_line
-from rejoinder.experiments.simulation_summary import Summary
+from rejoinder.evaluation.simulation_summary import Summary
 from rejoinder.settings import helper_models
 from rejoinder.trainers import loop
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer

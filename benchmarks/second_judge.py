@@ -17,8 +17,8 @@ from rejoinder.agents.decoding import generate
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
-from rejoinder.experiments.workshop import Workshop
 from rejoinder.runtime.devices import mixed_precision
+from rejoinder.storage.workshop import Workshop
 
 
 def features(vocabulary: Vocabulary, context: Context, replies: Utterances) -> list[list[str]]:

@@ -12,7 +12,7 @@ from benchmarks.timing import Side, Work
 from benchmarks.workload import Workload, weights
 from rejoinder.settings.model import Architecture
 from rejoinder.settings.pretrain import Schedule
-from rejoinder.trainers.feed import Feed
+from rejoinder.trainers.batches import BatchSampler
 from rejoinder.trainers.objectives import likelihood
 from rejoinder.trainers.supervised import SupervisedTrainer
 
@@ -28,7 +28,7 @@ PLAIN = {
 
 
 def trainer(load: Workload, shape: Architecture, schedule: Schedule) -> SupervisedTrainer:
-    feed = Feed(load.train, load.train.turns, schedule.batch_tokens, shape.context_turns, 0)
+    feed = BatchSampler(load.train, load.train.turns, schedule.batch_tokens, shape.context_turns, 0)
     return SupervisedTrainer(load.policy(shape), likelihood, feed, load.data.held_out, schedule)
 
 

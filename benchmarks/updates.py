@@ -17,7 +17,7 @@ from benchmarks.peers import in_each_precision, textbook
 from benchmarks.report import DEFAULTS
 from benchmarks.workload import UntrainedWorkshop, Workload
 from rejoinder.corpora.utterances import Utterances
-from rejoinder.experiments.environments import build_env
+from rejoinder.jobs.environments import build_env
 from rejoinder.rewards.catalogue import parse_terms
 from rejoinder.rewards.coherence import BANK
 from rejoinder.rewards.mixture import Mixture

@@ -33,7 +33,7 @@ from rejoinder.runtime.devices import mixed_precision
 from rejoinder.runtime.seeds import random_for
 from rejoinder.settings.decoding import GREEDY, SAMPLE, Decoding
 from rejoinder.settings.model import CellKind, PolicyKind
-from rejoinder.trainers.feed import means
+from rejoinder.trainers.batches import means
 from rejoinder.trainers.learner import Learner
 from rejoinder.trainers.objectives import likelihood
 

@@ -19,15 +19,13 @@ from torch import Tensor, nn
 
 from benchmarks.report import Report
 from benchmarks.timing import Clock
-from rejoinder.agents.classifiers import Classifier
-from rejoinder.agents.recurrent import RecurrentPolicy
+from rejoinder.agents.recurrent.classifiers import Classifier
+from rejoinder.agents.recurrent.policy import RecurrentPolicy
 from rejoinder.corpora.context import ABSENT, Context
+from rejoinder.corpora.encoded import EncodedCorpus, open_corpus, training_labels
 from rejoinder.corpora.examples import Batch, Examples
 from rejoinder.corpora.utterances import END, UNKNOWN, Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
-from rejoinder.experiments.data import Data, open_corpus, training_labels
-from rejoinder.experiments.model import Card, Origin, save_model
-from rejoinder.experiments.recipe import load_recipe
 from rejoinder.rewards.frozen import Frozen
 from rejoinder.runtime.seeds import random_for
 from rejoinder.settings.corpus import CorpusSettings
@@ -35,6 +33,8 @@ from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.helper_models import helper_plan
 from rejoinder.settings.model import Architecture
 from rejoinder.settings.pretrain import PretrainSettings, Schedule
+from rejoinder.settings.recipe import load_recipe
+from rejoinder.storage.model import Card, Origin, save_model
 
 QUIET = 0.01
 """Scales the last layer, so that the output biases decide what is said."""
@@ -62,10 +62,10 @@ class Workload:
         return max(2, count // 8) if self.quick else count
 
     @cached_property
-    def data(self) -> Data:
+    def data(self) -> EncodedCorpus:
         corpus = open_corpus(self.corpus, CorpusSettings())
         vocabulary = Vocabulary.fit(corpus, PretrainSettings().max_words)
-        return Data(corpus, vocabulary, *training_labels(corpus, None), self.device)
+        return EncodedCorpus(corpus, vocabulary, *training_labels(corpus, None), self.device)
 
     @property
     def train(self) -> Examples:

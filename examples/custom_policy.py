@@ -12,14 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from rejoinder import Policy, State, TrainSettings, load_model
-from rejoinder.agents.lexicon import Lexicon
-from rejoinder.agents.softmax import Softmax
+from rejoinder.agents.recurrent.embedding import Embedding
+from rejoinder.agents.recurrent.softmax import AdaptiveSoftmax
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.vocabulary import Vocabulary
-from rejoinder.experiments.environments import build_env
-from rejoinder.experiments.workshop import Workshop
+from rejoinder.jobs.environments import build_env
 from rejoinder.settings.pretrain import Schedule
-from rejoinder.trainers.feed import Feed
+from rejoinder.storage.workshop import Workshop
+from rejoinder.trainers.batches import BatchSampler
 from rejoinder.trainers.health import Health
 from rejoinder.trainers.objectives import likelihood
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
@@ -31,8 +31,8 @@ class BagOfWords(Policy):
 
     def __init__(self, vocabulary: Vocabulary, width: int = 64) -> None:
         super().__init__(vocabulary, max_tokens=20)
-        self.words, self.cell = Lexicon(len(vocabulary), width), nn.GRUCell(width, width)
-        self.output = Softmax(self.words)
+        self.words, self.cell = Embedding(len(vocabulary), width), nn.GRUCell(width, width)
+        self.output = AdaptiveSoftmax(self.words)
 
     def start(self, context: Context) -> State:
         heard = context.last()
@@ -51,7 +51,9 @@ def main(model: str, pretraining: int = 300, tuning: int = 50) -> tuple[Health, 
     policy = BagOfWords(workshop.vocabulary).to(workshop.device)
     train, held_out = workshop.train, workshop.data.held_out
     schedule = Schedule(steps=pretraining, learning_rate=2e-2, optimiser="adam")
-    SupervisedTrainer(policy, likelihood, Feed(train, train.turns, 600, 1, 0), held_out, schedule).train()
+    SupervisedTrainer(
+        policy, likelihood, BatchSampler(train, train.turns, 600, 1, 0), held_out, schedule
+    ).train()
 
     settings = TrainSettings(steps=tuning, prompts=16, supervised_tokens=300, learning_rate=5e-3)
     env = build_env(workshop, workshop.mixture(["length(target=12)=1", "repetition=1"]), settings)

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import rejoinder
-from rejoinder.experiments.report import write_report
+from rejoinder.reports.page import write_report
 
 
 def asks(history: list[str], reply: str) -> float:

@@ -22,7 +22,7 @@ def _register() -> None:
 
     for env in ("token", "dialogue"):
         gymnasium.register(
-            f"rejoinder/{env.title()}-v0", "rejoinder.experiments.environments:make", kwargs={"env": env}
+            f"rejoinder/{env.title()}-v0", "rejoinder.jobs.environments:make", kwargs={"env": env}
         )
 
 

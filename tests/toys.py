@@ -7,8 +7,8 @@ from unittest import mock
 import numpy as np
 import torch
 
-from rejoinder.agents import reader
-from rejoinder.agents.recurrent import RecurrentPolicy
+from rejoinder.agents.recurrent import encoder as reader
+from rejoinder.agents.recurrent.policy import RecurrentPolicy
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.corpus import Corpus, Split
 from rejoinder.corpora.examples import Examples

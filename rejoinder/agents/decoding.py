@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rejoinder.agents.cuda_graphs import recorded
 from rejoinder.agents.policy import Policy, State
-from rejoinder.agents.replay import recorded
-from rejoinder.agents.softmax import NEVER
+from rejoinder.agents.recurrent.softmax import NEVER
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import END, PAD, START, Utterances
 from rejoinder.settings.decoding import Decoding

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rejoinder.agents.packing import Packing
-from rejoinder.agents.softmax import Softmax
+from rejoinder.agents.recurrent.softmax import AdaptiveSoftmax
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import START, Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
@@ -31,8 +31,8 @@ class State(dict[str, Tensor]):
 
 
 class Policy(nn.Module, ABC):
-    output: Softmax
-    """Turns the features that `step` and `follow` return into tokens."""
+    output: AdaptiveSoftmax
+    """Turns the features that `step` and `teacher_force` return into tokens."""
     shared: tuple[str, ...] = ()
     """State entries that `step` only reads, and takes with one row for all of a context's beams."""
     replayable = False
@@ -56,7 +56,7 @@ class Policy(nn.Module, ABC):
     def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
         """Reads `token` [rows], START at first. Returns features [rows, width] and the next state."""
 
-    def follow(self, state: State, tokens: Tensor, packing: Packing) -> Tensor:
+    def teacher_force(self, state: State, tokens: Tensor, packing: Packing) -> Tensor:
         """`step` over packed `tokens` [n] -> [n, width]. Override it with something faster."""
         state, features = state.rows(packing.order), []
         for token in tokens.split(packing.sizes):
@@ -90,7 +90,9 @@ class Policy(nn.Module, ABC):
 
     def _followed(self, state: State, replies: Utterances) -> tuple[Tensor, Packing]:
         packing = Packing(replies.lengths)
-        return self.follow(state, packing.pack(F.pad(replies.tokens, (1, 0), value=START)), packing), packing
+        return self.teacher_force(
+            state, packing.pack(F.pad(replies.tokens, (1, 0), value=START)), packing
+        ), packing
 
     def _scores(
         self, features: Tensor, packing: Packing, replies: Utterances, decoding: Decoding | None

@@ -30,14 +30,14 @@ def chat(
     with long_lived():
         import numpy as np
 
-        from rejoinder.envs.speakers import label_index
-        from rejoinder.experiments.model import load_model
+        from rejoinder.agents.partners import label_index
+        from rejoinder.storage.model import load_model
 
         agent, random, backward = load_model(model, device), np.random.default_rng(seed), None
     if act is not None:
         label_index(act, agent.labels)
     if decoding.rerank:
-        from rejoinder.experiments.workshop import Workshop
+        from rejoinder.storage.workshop import Workshop
 
         backward = Workshop(agent).frozen("backward").policy
     history: list[str] = []

@@ -72,8 +72,8 @@ def label(
         overwrite: Replace the file if it exists.
     """
     from rejoinder.corpora.loading import load_corpus
-    from rejoinder.experiments.labelling import label_corpus
-    from rejoinder.experiments.model import load_model
+    from rejoinder.jobs.label import label_corpus
+    from rejoinder.storage.model import load_model
 
     loaded = load_model(model, device)
     _write(out, overwrite, lambda handle: label_corpus(load_corpus(corpus, reading), loaded, handle))

@@ -29,7 +29,7 @@ def evaluate(
     """Measure models on the same examples with the same judges, and test each against the first."""
     settings = settings.changed()
     from rejoinder.cli.results import comparison
-    from rejoinder.experiments import evaluation
+    from rejoinder.jobs import evaluate as evaluation
 
     results = evaluation.evaluate(models, settings, corpus=corpus, reading=reading, device=device)
     say_json(results) if json else say(comparison(results))
@@ -58,10 +58,10 @@ def export_ratings(
     decoding, seed = decoding.changed(), Seeded.of({"seed": seed}).seed
     if per_act < 1 or not models or decoding.rerank:
         raise RejoinderError("Name at least one model, with --per-act of at least 1 and without --rerank.")
-    from rejoinder.experiments.model import load_model
-    from rejoinder.experiments.rating import rating_items
-    from rejoinder.experiments.sheets import export_sheet
-    from rejoinder.experiments.workshop import Workshop
+    from rejoinder.evaluation.rating import rating_items
+    from rejoinder.evaluation.sheets import export_sheet
+    from rejoinder.storage.model import load_model
+    from rejoinder.storage.workshop import Workshop
 
     loaded, key = [load_model(model, device) for model in dict.fromkeys(models)], out.with_suffix(".key.json")
     items = rating_items(loaded, Workshop(loaded[0], corpus, reading), split, per_act, decoding, seed)
@@ -76,7 +76,7 @@ def score_ratings(sheets: tyro.conf.Positional[list[Path]], key: Path, json: Jso
         sheets: One for each rater, as CSV or xlsx.
         key: The NAME.key.json that was exported with the sheet.
     """
-    from rejoinder.experiments.sheets import score_sheets
+    from rejoinder.evaluation.sheets import score_sheets
 
     found = score_sheets(sheets, key)
     if json:

@@ -20,7 +20,7 @@ def report(
         directories: Folders that `run`, `sweep`, `train` or `pretrain` wrote.
         out: The page.
     """
-    from rejoinder.experiments.report import write_report
+    from rejoinder.reports.page import write_report
 
     if is_first():
         write_report(directories, out, overwrite)

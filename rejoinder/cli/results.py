@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rejoinder.cli.output import table
-from rejoinder.experiments.glossary import SECTIONS, Figure
+from rejoinder.evaluation.glossary import SECTIONS, Figure
 
 MATRIX_LABELS = 10
 

@@ -19,7 +19,7 @@ def rewards(check: str | None = None, model: Path | None = None, json: Json = Fa
         model: With --check, the model whose corpus and helper models to use; by default, the starter corpus.
     """
     if check is not None:
-        from rejoinder.experiments.checker import check_reward
+        from rejoinder.jobs.check_reward import check_reward
 
         found = check_reward(check, model)
         scores = (
@@ -78,7 +78,7 @@ def audit(
         seed: Decides the contexts and the samples.
     """
     seed = Seeded.of({"seed": seed}).seed
-    from rejoinder.experiments import auditing
+    from rejoinder.jobs import audit as auditing
 
     found = auditing.audit(
         model, reward, standardise=standardise, seed=seed, corpus=corpus, reading=reading, device=device
@@ -138,7 +138,7 @@ def score(
         out: Gets each line back with "reward" and "terms". By default, standard output.
         standardise: Scale every term as `train --standardise` would.
     """
-    from rejoinder.experiments import scoring
+    from rejoinder.jobs import scoring
 
     records = scoring.score(
         model, input, reward, standardise=standardise, corpus=corpus, reading=reading, device=device

@@ -54,7 +54,7 @@ def sweep(
     own = tuple(pair for pair in sets if tidied(assignments([pair])).keys() <= values.keys())
     settings = settings.of(values | tidied(assignments(own)))
     training = merged(training, config, tuple(pair for pair in sets if pair not in own), sys.argv)
-    from rejoinder.experiments.sweep import sweep as run_sweep
+    from rejoinder.jobs.sweep import sweep as run_sweep
 
     results = run_sweep(
         model, out, training, settings, corpus=corpus, reading=reading, device=device, overwrite=overwrite
@@ -70,7 +70,7 @@ def sweep(
 
 
 def _print(results: dict[str, Any], out: Path) -> None:
-    from rejoinder.experiments.sweep_ranking import ranking_rows
+    from rejoinder.evaluation.ranking import ranking_rows
 
     corpus = "starter (synthetic and model-written)" if results["corpus"] == "starter" else results["corpus"]
     seeds = f": the mean of {count} seeds, and their range" if (count := len(results["seeds"])) > 1 else ""

@@ -33,9 +33,9 @@ def generate(
         seed: Decides the samples.
     """
     decoding, seed = decoding.changed(), Seeded.of({"seed": seed}).seed
-    from rejoinder.experiments.model import load_model
-    from rejoinder.experiments.scoring import answer
+    from rejoinder.jobs.scoring import answer
     from rejoinder.runtime.terminal import log
+    from rejoinder.storage.model import load_model
 
     loaded = load_model(model, device)
     with json_lines_file(out, overwrite) as handle:
@@ -67,8 +67,8 @@ def simulate(
     """
     settings, decoding = settings.changed(), decoding.changed()
     from rejoinder.corpora.files import read_lines
-    from rejoinder.experiments import simulation
-    from rejoinder.experiments.simulation_summary import Summary
+    from rejoinder.evaluation.simulation_summary import Summary
+    from rejoinder.jobs import simulate as simulation
     from rejoinder.runtime import ranks
     from rejoinder.runtime.devices import choose_device
 

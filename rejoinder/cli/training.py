@@ -57,7 +57,7 @@ def run(
         context_turns: How many earlier turns the models read.
     """
     from rejoinder.cli.results import comparison
-    from rejoinder.experiments import pipeline
+    from rejoinder.jobs import run as pipeline
 
     results = pipeline.run(
         recipe,
@@ -104,7 +104,7 @@ def pretrain(
         init: Adapt this model to the corpus, adding the corpus's words, in place of starting afresh.
     """
     settings = merged(settings, config, sets, sys.argv)
-    from rejoinder.experiments import pretraining
+    from rejoinder.jobs import pretrain as pretraining
 
     pretraining.pretrain(
         corpus, out, settings, reading=reading, init=init, device=device, overwrite=overwrite
@@ -129,7 +129,7 @@ def train(
         out: The new model's folder.
     """
     settings = merged(settings, config, sets, sys.argv)
-    from rejoinder.experiments import tuning
+    from rejoinder.jobs import train as tuning
 
     tuned = tuning.train(
         model, out, settings, corpus=corpus, reading=reading, device=device, overwrite=overwrite

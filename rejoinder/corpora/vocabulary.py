@@ -58,7 +58,7 @@ class Vocabulary:
         """Readable text, which tokenises back to the same words."""
         return [detokenise(words) for words in self.spell(utterances)]
 
-    def borrow(self, utterances: Utterances, other: "Vocabulary") -> Utterances:
+    def convert(self, utterances: Utterances, other: "Vocabulary") -> Utterances:
         """Utterances in `other`'s ids, carried over word by word."""
         if other is self:
             return utterances

@@ -9,12 +9,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from rejoinder.agents.partners import Partner
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import END, Utterances
 from rejoinder.envs.base import BatchedEnv, Observation, Transition, transcript
 from rejoinder.envs.prompts import Prompts
 from rejoinder.envs.rollout import Rollout
-from rejoinder.envs.speakers import Speaker
 from rejoinder.metrics.endings import Endings, Stop
 from rejoinder.rewards.mixture import Mixture, Scored
 
@@ -52,8 +52,8 @@ class DialogueEnv(BatchedEnv):
         labels: Sequence[str] = (),
         turns: int = 4,
         rule: str = "strict",
-        partner: Speaker | None = None,
-        director: Speaker | None = None,
+        partner: Partner | None = None,
+        director: Partner | None = None,
         scripted: bool = False,
     ) -> None:
         super().__init__(mixture, prompts, count, max_tokens, group, labels)

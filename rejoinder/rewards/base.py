@@ -68,8 +68,9 @@ class Reward(ABC):
     def __call__(self, context: Context, replies: Utterances) -> Tensor | Partial:
         """[rows]. Called without gradients."""
 
-    def observe(self, replies: Utterances) -> None:  # noqa: B027
-        """Called between updates with the policy's latest replies, for a reward that keeps statistics."""
+    def observe(self, replies: Utterances, labels: Tensor) -> None:  # noqa: B027
+        """Called between updates with the policy's latest replies and the labels [rows] asked of them, on
+        the CPU, for a reward that keeps statistics."""
 
 
 class Adversary(Reward):
@@ -78,5 +79,7 @@ class Adversary(Reward):
     learned: nn.Module
 
     @abstractmethod
-    def contest(self, context: Context, real: Utterances, fake: Utterances) -> tuple[Tensor, Tensor]:
+    def discriminator_loss(
+        self, context: Context, real: Utterances, fake: Utterances
+    ) -> tuple[Tensor, Tensor]:
         """The loss [2 * rows], and whether each reply was rightly taken for real or fake."""

@@ -17,12 +17,14 @@ from rejoinder.rewards.information_flow import InformationFlow
 from rejoinder.rewards.length import Length
 from rejoinder.rewards.mixture import Term
 from rejoinder.rewards.mutual_information import MutualInformation
-from rejoinder.rewards.plugins import as_reward, load_object, source_digest
+from rejoinder.rewards.overuse import Overuse
+from rejoinder.rewards.plugins import as_reward
 from rejoinder.rewards.repetition import Repetition
 from rejoinder.rewards.reuse import Reuse
 from rejoinder.rewards.stock_phrases import PhraseList, StockPhrases
 from rejoinder.rewards.turn_repetition import TurnRepetition
 from rejoinder.runtime.files import digest
+from rejoinder.runtime.plugins import load_object, source_digest
 
 REWARDS: dict[str, type[Reward]] = {
     "discriminator": ExplicitDiscriminator,
@@ -36,6 +38,7 @@ REWARDS: dict[str, type[Reward]] = {
     "repetition": Repetition,
     "turn-repetition": TurnRepetition,
     "reuse": Reuse,
+    "overuse": Overuse,
     "length": Length,
 }
 

@@ -23,7 +23,9 @@ class _Discriminator(Adversary):
     def real_class(self, context: Context) -> Tensor:
         return context.label
 
-    def contest(self, context: Context, real: Utterances, fake: Utterances) -> tuple[Tensor, Tensor]:
+    def discriminator_loss(
+        self, context: Context, real: Utterances, fake: Utterances
+    ) -> tuple[Tensor, Tensor]:
         rows = torch.arange(len(context), device=context.device)
         scores = self.learned(context[rows.repeat(2)], Utterances.cat([real, fake]))
         classes = torch.cat([self.real_class(context), torch.full_like(rows, scores.shape[1] - 1)])

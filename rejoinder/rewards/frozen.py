@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rejoinder.agents.policy import State
-from rejoinder.agents.recurrent import RecurrentPolicy
+from rejoinder.agents.recurrent.policy import RecurrentPolicy
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
 

@@ -19,11 +19,11 @@ class InformationFlow(Reward):
     bounds = (0.0, -log(LEAST_COSINE))
 
     def prepare(self, resources: Resources) -> None:
-        self.reader = resources.frozen("forward").policy.reader
+        self.encoder = resources.frozen("forward").policy.encoder
 
     def __call__(self, context: Context, replies: Utterances) -> Partial:
         slot, spoke = context.own_slot()
         turns, which = context.history.gather(1, slot[:, None])[:, 0].unique(return_inverse=True)
-        previous = self.reader.utterances(context.said(turns))[which]
-        cosine = F.cosine_similarity(self.reader.utterances(replies), previous)
+        previous = self.encoder.utterances(context.said(turns))[which]
+        cosine = F.cosine_similarity(self.encoder.utterances(replies), previous)
         return Partial(-cosine.clamp(LEAST_COSINE, 1).log(), spoke)

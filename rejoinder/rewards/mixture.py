@@ -13,7 +13,8 @@ from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.errors import RejoinderError
 from rejoinder.rewards.base import Partial, Resources, Reward
-from rejoinder.rewards.plugins import FAULTS, ReplyError, TextReward, describe
+from rejoinder.rewards.plugins import ReplyError, TextReward
+from rejoinder.runtime.plugins import FAULTS, describe
 
 MOST_WEIGHT, MOST_SCORE = 1e9, 1e12
 """Within these, no sum of rewards overflows float32."""
@@ -104,12 +105,12 @@ class Mixture:
             )
         return floor
 
-    def observe(self, replies: Utterances, terms: dict[str, Tensor]) -> None:
+    def observe(self, replies: Utterances, labels: Tensor, terms: dict[str, Tensor]) -> None:
         """Updates all statistics, between policy updates, from every rank's replies, on the CPU."""
         self._widen(terms)
         for term in self.terms:
             with _blamed(term):
-                term.reward.observe(replies)
+                term.reward.observe(replies, labels)
 
     @property
     def learns(self) -> bool:

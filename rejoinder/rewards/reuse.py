@@ -42,7 +42,7 @@ class Reuse(Reward):
         wear = (self.counts[self._buckets(replies)].log1p() / log1p(self.memory)).clamp(max=1)
         return -(wear.to(context.device) * replies.mask).sum(1) / replies.lengths
 
-    def observe(self, replies: Utterances) -> None:
+    def observe(self, replies: Utterances, labels: Tensor) -> None:
         seen = self._buckets(replies)[replies.mask.cpu()]
         self.counts.mul_(max(0.0, 1 - len(replies) / self.memory)).index_add_(0, seen, torch.ones(len(seen)))
         # Left to decay, a count would become a subnormal number, which is very slow.

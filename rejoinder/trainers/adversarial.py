@@ -15,7 +15,7 @@ from rejoinder.settings.train import TrainSettings
 from rejoinder.trainers.learner import Learner
 
 
-class Adversaries:
+class DiscriminatorTrainer:
     def __init__(
         self, adversaries: dict[str, Adversary], examples: Examples, settings: TrainSettings
     ) -> None:
@@ -53,7 +53,7 @@ class Adversaries:
         def losses() -> dict[str, Tensor]:
             terms = {}
             for name, adversary in self.adversaries.items():
-                loss, right = adversary.contest(*real, fake)
+                loss, right = adversary.discriminator_loss(*real, fake)
                 terms[name] = loss.sum() / judged
                 accuracies[f"accuracy/{name}"] = ranks.total(right.sum()).item() / judged
             return terms

@@ -19,6 +19,7 @@ class Pooled(NamedTuple):
 
     figures: dict[str, float]
     replies: Utterances
+    labels: Tensor
     terms: dict[str, Tensor]
 
 
@@ -26,10 +27,16 @@ def pool(rollout: Rollout, mixture: Mixture, sampled: Tensor, reference: Tensor)
     """`sampled` and `reference` are each token's log-probability, [utterances, width]."""
     values = _values(rollout, mixture, sampled, reference)
     sums = torch.stack([value.sum().float() for value in values.values()])
-    own = sums, rollout.replies.tokens, rollout.replies.lengths, torch.stack([*rollout.terms.values()])
+    own = (
+        sums,
+        rollout.replies.tokens,
+        rollout.replies.lengths,
+        rollout.context.label,
+        torch.stack([*rollout.terms.values()]),
+    )
     # One exchange, since each makes the ranks wait; and of arrays, which pickle much faster than tensors.
     parts = ranks.gather([np.array([len(v) for v in values.values()]), *(part.cpu().numpy() for part in own)])
-    counts, totals, tokens, lengths, terms = zip(*parts, strict=True)
+    counts, totals, tokens, lengths, labels, terms = zip(*parts, strict=True)
     tallies = dict(zip(values, np.stack([sum(totals), sum(counts)], 1).tolist(), strict=True))
     replies = Utterances.cat(
         [Utterances(*map(torch.from_numpy, pair)) for pair in zip(tokens, lengths, strict=True)]
@@ -41,7 +48,12 @@ def pool(rollout: Rollout, mixture: Mixture, sampled: Tensor, reference: Tensor)
         "replies/commonest_share": commonest_share(said)[1],
         "tokens": tallies["length/tokens"][0],
     }
-    return Pooled(figures, replies, dict(zip(rollout.terms, torch.from_numpy(np.hstack(terms)), strict=True)))
+    return Pooled(
+        figures,
+        replies,
+        torch.from_numpy(np.hstack(labels)),
+        dict(zip(rollout.terms, torch.from_numpy(np.hstack(terms)), strict=True)),
+    )
 
 
 def _values(rollout: Rollout, mixture: Mixture, sampled: Tensor, reference: Tensor) -> dict[str, Tensor]:

@@ -13,7 +13,7 @@ from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.trainers.muon import Muon
 
-MUON_PACE = 0.7
+MUON_RATE_SHARE = 0.7
 """Muon's learning rate, as a share of Adam's."""
 
 Losses = Callable[[], dict[str, Tensor]]
@@ -58,10 +58,10 @@ class Learner:
                 self.objective, find_unused_parameters=True, gradient_as_bucket_view=True
             )
 
-    def step(self, losses: Losses, pace: float = 1.0) -> dict[str, float]:
+    def step(self, losses: Losses, rate_scale: float = 1.0) -> dict[str, float]:
         """Descends the sum of `losses`, each being this rank's part of a mean over the global batch.
 
-        `pace` scales the learning rate. Returns each loss over all ranks.
+        `rate_scale` scales the learning rate. Returns each loss over all ranks.
         """
         for weight in self.weights:
             weight.grad = None
@@ -80,7 +80,9 @@ class Learner:
             nn.utils.clip_grads_with_norm_(self.weights, self.clip, norm, foreach=True)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = self.learning_rate * pace * (MUON_PACE if isinstance(optimiser, Muon) else 1)
+                group["lr"] = (
+                    self.learning_rate * rate_scale * (MUON_RATE_SHARE if isinstance(optimiser, Muon) else 1)
+                )
             with mixed_precision(self.device, self.precision):
                 optimiser.step()
         return dict(zip(terms, values.tolist(), strict=True))
@@ -102,7 +104,7 @@ def _optimisers(network: nn.Module, kind: str, weight_decay: float) -> list[torc
             continue
         if weight.ndim < 2:
             vectors.append(weight)
-        elif kind == "muon" and weight.ndim == 2 and min(weight.shape) >= 64 and "lexicon" not in name:
+        elif kind == "muon" and weight.ndim == 2 and min(weight.shape) >= 64 and "embedding" not in name:
             inner.append(weight)
         else:
             tables.append(weight)
@@ -122,5 +124,5 @@ def global_mean(values: Tensor, count: Tensor | int) -> Tensor:
 
 
 def warm_then_decay(step: int, steps: int, warm_up: float = 0.05) -> float:
-    """The pace of `step`, which counts from 0: up in a line from nearly 0 to 1, then down again."""
+    """The rate_scale of `step`, which counts from 0: up in a line from nearly 0 to 1, then down again."""
     return min((step + 1) / max(1.0, warm_up * steps), (steps - step) / (steps * (1 - warm_up)), 1.0)

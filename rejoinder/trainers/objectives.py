@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rejoinder.agents.classifiers import Classifier, Ranker
 from rejoinder.agents.decoding import backward_log_probs
 from rejoinder.agents.policy import Policy
+from rejoinder.agents.recurrent.classifiers import Classifier, Ranker
 from rejoinder.corpora.context import ABSENT
 from rejoinder.corpora.examples import Batch
 

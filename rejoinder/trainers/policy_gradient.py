@@ -28,12 +28,12 @@ from rejoinder.runtime.terminal import log
 from rejoinder.settings.model import MOST_CONTEXT_TURNS
 from rejoinder.settings.train import TrainSettings
 from rejoinder.trainers.advantages import discounted, generalised, leave_one_out, normalised
-from rejoinder.trainers.adversarial import Adversaries
+from rejoinder.trainers.adversarial import DiscriminatorTrainer
+from rejoinder.trainers.batches import BatchSampler, means
 from rejoinder.trainers.collection import collect
 from rejoinder.trainers.completions import action_values
 from rejoinder.trainers.critic import Critic
 from rejoinder.trainers.curricula import KLWeight, mixer_tokens, turns_at
-from rejoinder.trainers.feed import Feed, means
 from rejoinder.trainers.figures import pool
 from rejoinder.trainers.health import Watch
 from rejoinder.trainers.learner import Learner, global_mean, warm_then_decay
@@ -82,7 +82,7 @@ class PolicyGradientTrainer(Trainer):
         self.reference = reference or copy.deepcopy(policy)
         self.sampler = copy.deepcopy(policy) if settings.sampler_refresh > 1 else policy
         self.learner = Learner(policy, settings.learning_rate, precision=settings.precision)
-        self.feed = Feed(
+        self.feed = BatchSampler(
             train, train.turns, settings.supervised_tokens, MOST_CONTEXT_TURNS, seed_for(self.seed, "tune")
         )
         self.kl = KLWeight(settings.kl, settings.kl_target)
@@ -90,11 +90,11 @@ class PolicyGradientTrainer(Trainer):
         self.critic = None
         if settings.chosen_baseline == "learned":
             torch.manual_seed(seed_for(self.seed, "critic"))
-            critic = Critic(policy.output.lexicon.width).to(self.device)
+            critic = Critic(policy.output.embedding.width).to(self.device)
             self.critic = Learner(critic, CRITIC_LEARNING_RATE, precision="float32")
         rivals = {term.name: term.reward for term in env.mixture.terms if isinstance(term.reward, Adversary)}
         self.adversaries = (
-            Adversaries(rivals, train, settings) if rivals and settings.discriminator_steps else None
+            DiscriminatorTrainer(rivals, train, settings) if rivals and settings.discriminator_steps else None
         )
 
     def parts(self) -> dict[str, Any]:
@@ -102,7 +102,7 @@ class PolicyGradientTrainer(Trainer):
             "learner": self.learner,
             "mixture": self.env.mixture,
             "kl": self.kl,
-            "watch": self.watch,
+            "validator": self.watch,
             "critic": self.critic,
             "adversaries": self.adversaries and self.adversaries.learner,
             "sampler": None if self.sampler is self.policy else self.sampler,
@@ -115,14 +115,14 @@ class PolicyGradientTrainer(Trainer):
         if self.sampler is not self.policy and step % settings.sampler_refresh == 0:
             self.sampler.load_state_dict(self.policy.state_dict())
         experience = self.experience(step)
-        pace = warm_then_decay(step, self.steps) if settings.schedule == "linear" else 1.0
+        rate_scale = warm_then_decay(step, self.steps) if settings.schedule == "linear" else 1.0
         epochs = settings.ppo_epochs if settings.algorithm == "ppo" else 1
         for epoch in range(epochs):
-            losses = self.learner.step(lambda: self.losses(experience, step * epochs + epoch), pace)  # noqa: B023
+            losses = self.learner.step(lambda: self.losses(experience, step * epochs + epoch), rate_scale)  # noqa: B023
         if self.critic and experience.critic_loss:
             losses |= self.critic.step(experience.critic_loss)
         assert experience.sampled is not None
-        figures, replies, terms = pool(
+        figures, replies, labels, terms = pool(
             experience.rollout, self.env.mixture, experience.sampled, experience.reference
         )
         figures |= {f"loss/{name}": value for name, value in losses.items()} | {
@@ -131,7 +131,7 @@ class PolicyGradientTrainer(Trainer):
         for name in (name for name in terms if step == 0 and f"reward_raw/{name}" not in figures):
             log.warning("The reward %s applied to no reply in the first update.", name)
         self.kl.adapt(figures["policy/kl"])
-        self.env.mixture.observe(replies, terms)
+        self.env.mixture.observe(replies, labels, terms)
         if self.adversaries and (step + 1) % settings.discriminator_every == 0:
             figures |= self.adversaries.update(
                 self.policy, self.env.max_tokens, random_for(self.seed, "rivals", step)

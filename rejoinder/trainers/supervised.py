@@ -12,8 +12,8 @@ from rejoinder.corpora.examples import Batch, Examples
 from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.pretrain import Schedule
+from rejoinder.trainers.batches import BatchSampler, means
 from rejoinder.trainers.best import Best
-from rejoinder.trainers.feed import Feed, means
 from rejoinder.trainers.learner import Learner, warm_then_decay
 from rejoinder.trainers.loop import Review, Trainer
 from rejoinder.trainers.objectives import Sums
@@ -27,7 +27,7 @@ class SupervisedTrainer(Trainer):
         self,
         network: nn.Module,
         objective: Callable[[Any, Batch], Sums],
-        feed: Feed,
+        feed: BatchSampler,
         held_out: tuple[Examples, np.ndarray],
         schedule: Schedule,
         show: Callable[[], dict[str, str]] = dict,

@@ -9,7 +9,7 @@ from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.loading import load_corpus
 from rejoinder.corpora.utterances import TURN_LIMIT
 from rejoinder.corpora.vocabulary import Vocabulary
-from rejoinder.trainers.feed import Feed
+from rejoinder.trainers.batches import BatchSampler
 
 turns = st.lists(st.sampled_from([*WORDS[:3], "mauve"]), min_size=1, max_size=3).map(
     lambda w: " ".join(w).capitalize()
@@ -47,7 +47,7 @@ def test_examples_are_the_corpus_in_order_and_share_their_turns():
 
 def test_an_epoch_holds_every_turn_once_and_the_next_has_another_order():
     examples = toy_examples(toy_policy())
-    feed = Feed(examples, examples.turns, 30, 4, seed=0)
+    feed = BatchSampler(examples, examples.turns, 30, 4, seed=0)
     first, second = (
         np.concatenate([feed._turns(e * feed.batches + i) for i in range(feed.batches)]) for e in (0, 1)
     )

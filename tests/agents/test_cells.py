@@ -4,8 +4,8 @@ import sys
 import pytest
 import torch
 
-from rejoinder.agents.cells import stack
 from rejoinder.agents.packing import Packing
+from rejoinder.agents.recurrent.cells import stack
 from rejoinder.errors import RejoinderError
 
 LENGTHS = torch.tensor([3, 1, 6, 3, 4])

@@ -52,11 +52,11 @@ def test_reshaping_equals_the_textbook(decoding):
 
 
 def test_a_nucleus_wider_than_the_first_guess_is_found():
-    from rejoinder.agents.lexicon import Lexicon
-    from rejoinder.agents.softmax import Softmax
+    from rejoinder.agents.recurrent.embedding import Embedding
+    from rejoinder.agents.recurrent.softmax import AdaptiveSoftmax
 
     torch.manual_seed(0)
-    output, features = Softmax(Lexicon(1000, 8, (100,))), torch.randn(3, 8) * 0.3
+    output, features = AdaptiveSoftmax(Embedding(1000, 8, (100,))), torch.randn(3, 8) * 0.3
     plain, shaped = output.dense(features).exp(), output.dense(features, None, Decoding(top_p=0.9)).exp()
     assert ((shaped > 0).sum(1) > 256).all()
     torch.testing.assert_close((plain * (shaped > 0)).sum(1), torch.full((3,), 0.9), atol=2e-3, rtol=0)

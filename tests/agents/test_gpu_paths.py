@@ -11,8 +11,8 @@ import torch
 from toys import POLICIES, toy_context, toy_policy
 
 from rejoinder.agents import decoding as decoders
-from rejoinder.agents.cells import stack
 from rejoinder.agents.packing import Packing
+from rejoinder.agents.recurrent.cells import stack
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.decoding import GREEDY, SAMPLE, Decoding
 

@@ -11,12 +11,12 @@ import torch.nn.functional as F
 from toys import POLICIES, toy_context, toy_policy
 
 from rejoinder.agents import choices, products
-from rejoinder.agents.cells import stack
 from rejoinder.agents.kernels import launch, scalars
-from rejoinder.agents.layers import Dropout, Norm
-from rejoinder.agents.lexicon import Lexicon
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.products import linear
+from rejoinder.agents.recurrent.cells import stack
+from rejoinder.agents.recurrent.embedding import Embedding
+from rejoinder.agents.recurrent.layers import Dropout, Norm
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.decoding import Decoding
 
@@ -144,10 +144,10 @@ def test_a_row_that_is_not_finite_spoils_no_other(threads):
 
 
 def test_a_decoding_step_looks_up_the_vectors_that_training_does(threads):
-    lexicon, tokens = Lexicon(30, 16, (5, 9, 20)), torch.arange(33).flip(0)
+    embedding, tokens = Embedding(30, 16, (5, 9, 20)), torch.arange(33).flip(0)
     with torch.inference_mode():
-        found = lexicon(tokens)
-    torch.testing.assert_close(found, lexicon(tokens))
+        found = embedding(tokens)
+    torch.testing.assert_close(found, embedding(tokens))
 
 
 @pytest.mark.parametrize("flipped", [(False, False), (False, True), (True, False)])

@@ -5,7 +5,7 @@ import torch
 from toys import POLICIES, every_reply, toy_context, toy_examples, toy_policy
 
 from rejoinder.agents.policy import Policy
-from rejoinder.agents.reader import Reader
+from rejoinder.agents.recurrent.encoder import ContextEncoder
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import END, Utterances
 from rejoinder.metrics.likelihood import perplexity
@@ -57,23 +57,23 @@ def test_a_uniform_model_scores_the_vocabulary_size(cutoffs, tokens):
 
 def test_the_adaptive_softmax_equals_its_definition_in_value_and_gradient():
     policy = toy_policy().double()
-    output, lexicon = policy.output, policy.output.lexicon
+    output, embedding = policy.output, policy.output.embedding
     features = torch.randn(12, 8, dtype=torch.float64, requires_grad=True)
     words, gates = (
-        features @ lexicon.tables[0].T + output.biases[0],
+        features @ embedding.tables[0].T + output.biases[0],
         features @ output.tail_weight.T + output.tail_bias,
     )
     head = torch.cat([words, gates], 1).softmax(1)
     tails = [
         head[:, 5 + i, None]
-        * (features @ lexicon.projections[i - 1].T @ lexicon.tables[i].T + output.biases[i]).softmax(1)
+        * (features @ embedding.projections[i - 1].T @ embedding.tables[i].T + output.biases[i]).softmax(1)
         for i in (1, 2)
     ]
     literal = torch.cat([head[:, :6], *tails], 1).log()
     torch.testing.assert_close(output.dense(features), literal)
     fast, leaves = (
         output.log_prob(features, torch.arange(12)),
-        [features, *output.parameters(), *lexicon.parameters()],
+        [features, *output.parameters(), *embedding.parameters()],
     )
     torch.testing.assert_close(fast, literal.diagonal())
     torch.testing.assert_close(
@@ -111,7 +111,7 @@ def test_a_model_reads_exactly_its_context_turns():
 
 def test_the_gru_over_turns_equals_pytorchs():
     policy = toy_policy("hred")
-    reader, state = policy.reader, None
+    reader, state = policy.encoder, None
     for vector, speaker in zip(
         reader.utterances(policy.vocabulary.encode(REPLIES[:3])), (1, 0, 1), strict=True
     ):
@@ -124,8 +124,8 @@ def test_the_gru_over_turns_equals_pytorchs():
 def test_reading_contexts_and_replies_together_equals_reading_them_apart():
     policy = toy_policy("hred")
     context, replies = toy_context(policy), policy.vocabulary.encode(["teal", "blue", "red", "red", "pink"])
-    apart = policy.reader(context).summary, policy.reader.utterances(replies)
-    torch.testing.assert_close(policy.reader.with_replies(context, replies), apart, atol=1e-5, rtol=1e-4)
+    apart = policy.encoder(context).summary, policy.encoder.utterances(replies)
+    torch.testing.assert_close(policy.encoder.with_replies(context, replies), apart, atol=1e-5, rtol=1e-4)
 
 
 @torch.no_grad()
@@ -138,7 +138,7 @@ def test_remembered_turns_give_what_reading_them_again_does():
     expected = [policy.start(context) for context in contexts]
     with (
         mixed_precision(policy.device, "float32"),
-        mock.patch.object(Reader, "_read", autospec=True, side_effect=Reader._read) as read,
+        mock.patch.object(ContextEncoder, "_read", autospec=True, side_effect=ContextEncoder._read) as read,
     ):
         torch.testing.assert_close([policy.start(context) for context in contexts], expected)
     assert [len(call.args[1]) for call in read.call_args_list] == [8, 2, 3]

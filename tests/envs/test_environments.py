@@ -8,11 +8,11 @@ from gymnasium.utils.env_checker import check_env
 from toys import WORDS, FixedPrompts, text_mixture, toy_context, toy_policy
 
 import rejoinder
+from rejoinder.agents.partners import FunctionPartner, PolicyPartner
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import END, PAD
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.envs.dialogue import DialogueEnv
-from rejoinder.envs.speakers import ModelSpeaker, TextSpeaker
 from rejoinder.envs.tokens import TokenEnv
 from rejoinder.metrics.endings import Endings, Stop
 from rejoinder.metrics.match import context_match
@@ -108,7 +108,7 @@ def test_a_partner_with_another_vocabulary_is_heard_word_for_word():
     partner.vocabulary = Vocabulary(["un", "deux", "trois", "quatre", "cinq", "six", "blue", "sept"])
     mixture = text_mixture(VOCABULARY, spy=lambda history, reply: heard.append(history))
     env = DialogueEnv(
-        mixture, openers("red"), 1, 4, turns=2, rule="none", partner=ModelSpeaker(partner, GREEDY)
+        mixture, openers("red"), 1, 4, turns=2, rule="none", partner=PolicyPartner(partner, GREEDY)
     )
     env.reset()
     observation = env.step(VOCABULARY.encode(["blue"]))[0]
@@ -123,10 +123,10 @@ def test_a_partner_with_another_vocabulary_is_heard_word_for_word():
 
 def test_a_partners_dull_turn_ends_the_dialogue_and_a_faulty_partner_is_named():
     mixture = text_mixture(VOCABULARY, none=lambda history, reply: 0)
-    env = DialogueEnv(mixture, openers("red"), 1, 4, partner=TextSpeaker(lambda history: "I see."))
+    env = DialogueEnv(mixture, openers("red"), 1, 4, partner=FunctionPartner(lambda history: "I see."))
     env.reset()
     assert env.step(VOCABULARY.encode(["blue"]))[4]["stop"].tolist() == [Stop.DULL]
-    env = DialogueEnv(mixture, openers("red"), 1, 4, partner=TextSpeaker(lambda history: None))
+    env = DialogueEnv(mixture, openers("red"), 1, 4, partner=FunctionPartner(lambda history: None))
     env.reset()
     with pytest.raises(rejoinder.RejoinderError, match="partner must return text"):
         env.step(VOCABULARY.encode(["blue"]))
@@ -135,7 +135,7 @@ def test_a_partners_dull_turn_ends_the_dialogue_and_a_faulty_partner_is_named():
 def test_acts_follow_the_script():
     policy = toy_policy()
     director, mixture = (
-        ModelSpeaker(policy, script=["loud", "loud", "calm"]),
+        PolicyPartner(policy, script=["loud", "loud", "calm"]),
         text_mixture(policy.vocabulary, none=lambda h, r: 0),
     )
     env = DialogueEnv(

@@ -12,7 +12,7 @@ from tensorboard.plugins.text.text_plugin import text_array_to_html
 
 from rejoinder import load_model
 from rejoinder.corpora.vocabulary import Vocabulary
-from rejoinder.experiments import dashboard
+from rejoinder.reports import dashboard
 from rejoinder.runtime.board import LAYOUT, Board, read_curves
 
 
@@ -72,7 +72,7 @@ def test_the_projector_gets_the_commonest_words_with_harmless_labels(hred, tmp_p
     assert len(lines) == 50 and lines[7] == words[7] and not set("<>\t") & set("".join(lines))
     (index,) = model.vocabulary.ids([words[7]])
     assert np.loadtxt(vectors)[7] == pytest.approx(
-        model.policy.output.lexicon.table()[index].tolist(), abs=1e-3
+        model.policy.output.embedding.table()[index].tolist(), abs=1e-3
     )
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import rejoinder
-from rejoinder.rewards.plugins import load_object
 from rejoinder.runtime.board import read_curves
+from rejoinder.runtime.plugins import load_object
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

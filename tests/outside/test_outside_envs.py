@@ -8,8 +8,8 @@ from gymnasium import wrappers
 
 from rejoinder import RejoinderError
 from rejoinder.corpora.utterances import END
-from rejoinder.experiments.environments import make
-from rejoinder.experiments.multi_agent import aec_env
+from rejoinder.jobs.environments import make
+from rejoinder.jobs.multi_agent import aec_env
 
 IDS = ["rejoinder/Token-v0", "rejoinder/Dialogue-v0"]
 

@@ -8,10 +8,11 @@ from xml.etree import ElementTree
 import pytest
 
 import rejoinder
-from rejoinder.experiments.report import charts, write_report
-from rejoinder.experiments.report.transcripts import transcripts
-from rejoinder.experiments.workshop import Workshop
 from rejoinder.metrics.control import confusion, control_report
+from rejoinder.reports import charts
+from rejoinder.reports.page import write_report
+from rejoinder.reports.transcripts import transcripts
+from rejoinder.storage.workshop import Workshop
 from rejoinder.trainers.loop import Trainer
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script> {{7*7}} $\\bad{$'
@@ -106,7 +107,7 @@ def marked_page(marked, finished_run, tmp_path_factory):
     out = tmp_path_factory.mktemp("page") / "report.html"
     with pytest.MonkeyPatch.context() as patch:
         # The tokeniser spaces markup out, so an opener is the way to get it into a bubble whole.
-        patch.setattr("rejoinder.experiments.report.transcripts._openers", lambda _: [MARKUP])
+        patch.setattr("rejoinder.reports.transcripts._openers", lambda _: [MARKUP])
         write_report([marked.directory, finished_run], out)
     return out
 

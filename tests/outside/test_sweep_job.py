@@ -12,11 +12,11 @@ import pytest
 
 from rejoinder import RejoinderError, TrainSettings
 from rejoinder.errors import Interrupted
-from rejoinder.experiments import sweep_workers
-from rejoinder.experiments.model import read_card
-from rejoinder.experiments.sweep import sweep
+from rejoinder.jobs import sweep_workers
+from rejoinder.jobs.sweep import sweep
 from rejoinder.runtime.board import read_curves
 from rejoinder.settings.sweep import SweepSettings
+from rejoinder.storage.model import read_card
 
 pytestmark = pytest.mark.usefixtures("small_children")
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rejoinder import RejoinderError
-from rejoinder.experiments.sweep_grid import points, read_axes
-from rejoinder.experiments.sweep_ranking import measuring, objectives, ranked
+from rejoinder.evaluation.ranking import measuring, objectives, ranked
+from rejoinder.jobs.sweep_grid import points, read_axes
 from rejoinder.settings.sweep import SweepSettings
 
 KEYS = ["control_any", "perplexity"]

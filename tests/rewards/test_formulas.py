@@ -12,8 +12,8 @@ import rejoinder
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.tokeniser import is_word, tokenise
 from rejoinder.corpora.utterances import END, START
-from rejoinder.experiments.workshop import Workshop
 from rejoinder.rewards.catalogue import REWARDS
+from rejoinder.storage.workshop import Workshop
 
 CASES = [
     (["Do you like tea?"], "Yes, I like tea, I like tea!"),
@@ -121,7 +121,7 @@ def test_ease_of_answering(workshop, tmp_path):
 def test_information_flow(workshop):
     def literal(earlier, reply):
         a, b = (
-            workshop.frozen("forward").policy.reader.utterances(said(workshop, [t]))[0]
+            workshop.frozen("forward").policy.encoder.utterances(said(workshop, [t]))[0]
             for t in (earlier, reply)
         )
         return -math.log(max(0.01, float(a @ b / a.norm() / b.norm())))

@@ -16,8 +16,8 @@ helper_models._READERS["tiny"] |= {"width": 16, "embedding": 16, "steps": 4, "dr
 loop.CHECKPOINT_SECONDS, recurrent.LABEL_DROPOUT, health.REFERENCES = 0.0, 0.0, 40
 
 
-def step(self, losses, pace=1.0, step=learner.Learner.step):
-    figures = step(self, losses, pace)
+def step(self, losses, rate_scale=1.0, step=learner.Learner.step):
+    figures = step(self, losses, rate_scale)
     digest = hashlib.sha256(b"".join(weight.detach().cpu().numpy().tobytes() for weight in self.weights))
     if self.objective is not getattr(self.objective, "module", self.objective):
         os.write(1, f"rank {os.environ['RANK']} {digest.hexdigest()}\n".encode())

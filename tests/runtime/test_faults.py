@@ -15,9 +15,9 @@ import pytest
 
 import rejoinder
 from rejoinder import RejoinderError
-from rejoinder.experiments.workshop import Workshop
 from rejoinder.runtime.board import Board, read_curves
 from rejoinder.runtime.files import new_file, write_json
+from rejoinder.storage.workshop import Workshop
 from rejoinder.trainers.supervised import SupervisedTrainer
 
 PRETRAIN = ["pretrain", "--width", 16, "--embedding", 16, "--batch-tokens", 100, "--max-tokens", 4]

@@ -9,11 +9,11 @@ import torch
 
 import rejoinder
 from rejoinder import Decoding, PretrainSettings, RejoinderError
-from rejoinder.experiments.workshop import Workshop
 from rejoinder.runtime.checkpoint import load_checkpoint, save_checkpoint
 from rejoinder.runtime.files import digest
 from rejoinder.runtime.workspace import locked
 from rejoinder.settings.helper_models import helper_plan
+from rejoinder.storage.workshop import Workshop
 
 FORMAT_1 = Path(__file__).parent.parent / "fixtures" / "format-1"
 BRIEF = PretrainSettings(width=16, embedding=16, steps=2)

@@ -13,10 +13,10 @@ from rejoinder.agents.decoding import generate
 from rejoinder.envs.dialogue import DialogueEnv
 from rejoinder.envs.prompts import CorpusPrompts, OwnPrompts
 from rejoinder.envs.tokens import TokenEnv
-from rejoinder.experiments.environments import build_env
-from rejoinder.experiments.workshop import Workshop
+from rejoinder.jobs.environments import build_env
 from rejoinder.metrics.endings import Stop
 from rejoinder.settings.decoding import GREEDY, SAMPLE
+from rejoinder.storage.workshop import Workshop
 from rejoinder.trainers.learner import Learner
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
 
@@ -184,7 +184,7 @@ def test_a_discriminator_learns_to_spot_the_policy(ncm, name):
 
 
 def test_opener_filtering_keeps_the_prompts_least_likely_to_draw_a_dull_reply(hred, monkeypatch):
-    monkeypatch.setattr("rejoinder.experiments.environments.RANKED_OPENERS", 400)
+    monkeypatch.setattr("rejoinder.jobs.environments.RANKED_OPENERS", 400)
     trainer = real_trainer(hred, reward=("ease-of-answering",), openers_kept=0.1)
     examples, kept = trainer.feed.examples, trainer.env.prompts.turns
 

@@ -1,0 +1,110 @@
+"""Word vectors, shared by the input and the output of a network.
+
+Ids are in order of frequency and fall into clusters. Rarer clusters have narrower vectors (Baevski and
+Auli 2019), and their words share one entry in the first softmax (Grave et al. 2017), so most tokens never
+touch most of the vocabulary. With a single cluster this is a plain embedding and a full softmax.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rejoinder.agents.kernels.launch import Array, array, launch, threads_for
+from rejoinder.agents.kernels.words import look_up
+from rejoinder.agents.products import linear
+from rejoinder.corpora.utterances import UNKNOWN
+from rejoinder.runtime.devices import once
+
+CUTOFFS = (512, 2048, 6144)
+
+
+class Embedding(nn.Module):
+    clusters: Tensor
+    """[size]: each word's cluster."""
+
+    def __init__(self, size: int, width: int, cutoffs: Sequence[int] = ()) -> None:
+        super().__init__()
+        self.size, self.width = size, width
+        self.edges = [0, *(cutoff for cutoff in cutoffs if cutoff < size), size]
+        self.spans = list(pairwise(self.edges))
+        widths = [max(2, width >> min(index, 2)) for index in range(len(self.spans))]
+        self.tables = nn.ParameterList(
+            torch.randn(end - start, narrow) * width**-0.5
+            for (start, end), narrow in zip(self.spans, widths, strict=True)
+        )
+        self.projections = nn.ParameterList(
+            torch.randn(narrow, width) * narrow**-0.5 for narrow in widths[1:]
+        )
+        clusters = torch.bucketize(torch.arange(size), torch.tensor(self.edges[1:]), right=True)
+        self.register_buffer("clusters", clusters, persistent=False)
+
+    def known(self, tokens: Tensor) -> Tensor:
+        """Guest ids become the unknown word."""
+        return tokens.masked_fill(tokens >= self.size, UNKNOWN)
+
+    def by_cluster(
+        self, clusters: Tensor, common: Tensor, rare: Callable[..., Tensor], *inputs: Tensor
+    ) -> Tensor:
+        """`common` [n, ...], with each later cluster's rows replaced by `rare(cluster, *their inputs)`."""
+        if not clusters.is_cpu:
+            # A GPU would rather work out every row than wait while the host learns which are needed.
+            for cluster in range(1, len(self.spans)):
+                chosen = (clusters == cluster).view(-1, *[1] * (common.ndim - 1))
+                common = torch.where(chosen, rare(cluster, *inputs), common)
+            return common
+        known = clusters.numpy()  # NumPy is several times quicker with so few
+        sizes = np.bincount(known).tolist()
+        if len(sizes) < 2:
+            return common
+        rows = torch.from_numpy(known.argsort(kind="stable")[sizes[0] :])
+        parts = zip(
+            *(values.index_select(0, rows).split_with_sizes(sizes[1:]) for values in inputs), strict=True
+        )
+        found = [rare(cluster, *part) for cluster, part in enumerate(parts, 1) if sizes[cluster]]
+        return common.index_copy_(0, rows, torch.cat(found).to(common.dtype))
+
+    def within(self, cluster: int, tokens: Tensor) -> Tensor:
+        """The places of `tokens` in `cluster`; any valid place for a token that lies outside it."""
+        start, end = self.spans[cluster]
+        return tokens.clamp(start, end - 1) - start
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """[n] -> [n, width]"""
+        tokens, scale = self.known(tokens), self.width**0.5
+        if len(self.spans) == 1:
+            return self.tables[0].index_select(0, tokens) * scale
+        if torch.is_inference_mode_enabled() and (arrays := once(self, "arrays", self._arrays)):
+            # For one step of decoding, sorting the tokens by cluster would cost more than projecting them.
+            out = torch.zeros(tokens.shape[0], self.width)
+            launch(look_up, threads_for(out.numel()), tokens, *arrays, out)
+            return out
+        table, *projections = once(
+            self,
+            "scaled",
+            lambda: [self.tables[0] * scale, *(each.T.contiguous() * scale for each in self.projections)],
+        )
+
+        def rare(cluster: int, words: Tensor) -> Tensor:
+            return linear(
+                self.tables[cluster].index_select(0, self.within(cluster, words)), projections[cluster - 1]
+            )
+
+        common = table.index_select(0, tokens.clamp(max=self.edges[1] - 1))
+        return self.by_cluster(self.clusters[tokens], common, rare, tokens)
+
+    def _arrays(self) -> list[tuple[Array, ...]]:
+        """The tables and projections for `look_up`, if it can take them."""
+        fits = self.clusters.is_cpu and self.tables[0].dtype is torch.float32
+        return [tuple(map(array, weights)) for weights in (self.tables, self.projections) if fits]
+
+    def scores(self, cluster: int, features: Tensor, bias: Tensor) -> Tensor:
+        """[n, width] -> [n, words in the cluster], for any but the first."""
+        return linear(linear(features, self.projections[cluster - 1]), self.tables[cluster], bias)
+
+    def table(self) -> Tensor:
+        """[size, width]: every word's vector."""
+        return F.normalize(self(torch.arange(self.size, device=self.tables[0].device)), dim=1)

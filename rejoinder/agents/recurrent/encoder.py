@@ -1,0 +1,132 @@
+"""The hierarchical encoder that every network here starts with: words to turns, turns to a context."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rejoinder.agents.packing import Packing
+from rejoinder.agents.products import linear
+from rejoinder.agents.recurrent.cells import stack
+from rejoinder.agents.recurrent.embedding import CUTOFFS, Embedding
+from rejoinder.agents.recurrent.layers import Dropout, Linear
+from rejoinder.agents.recurrent.turns import last_states
+from rejoinder.corpora.context import ABSENT, Context
+from rejoinder.corpora.utterances import Utterances
+from rejoinder.runtime.devices import indices_on, once
+from rejoinder.settings.model import MOST_CONTEXT_TURNS, Architecture
+
+ATTENDED = 48
+"""Attention sees this many of the last tokens of each turn."""
+RECALL = 0.3
+"""The most of a word's vector that is recalled."""
+
+
+class Reading(NamedTuple):
+    summary: Tensor
+    """[rows, width]"""
+    recalled: Tensor | None = None
+    """[rows, embedding]: a weighted sum of the context's word vectors."""
+    memory: Tensor | None = None
+    """[rows, tokens, width]: the token states of the last two turns."""
+    visible: Tensor | None = None
+    """[rows, tokens]"""
+
+    def rows(self, rows: Tensor) -> "Reading":
+        return Reading(self.summary[rows], *(None if part is None else part[rows] for part in self[1:]))
+
+
+class ContextEncoder(nn.Module):
+    def __init__(self, shape: Architecture, words: int) -> None:
+        super().__init__()
+        self.context_turns, self.recall, width = shape.context_turns, shape.recall, shape.width
+        self.embedding = Embedding(words, shape.embedding, CUTOFFS if shape.softmax == "adaptive" else ())
+        self.widen = nn.Identity() if shape.embedding == width else Linear(shape.embedding, width, bias=False)
+        self.dropout = Dropout(shape.dropout)
+        self.words = stack(shape.cell, width, shape.encoder_layers or shape.layers, shape.dropout)
+        self.norm = nn.LayerNorm(width)
+        self.speakers = nn.Parameter(torch.randn(2, width) * 0.1)
+        self.turns = nn.GRUCell(width, width)
+        if shape.recall:
+            self.salience = nn.Parameter(torch.zeros(width))
+            self.recency = nn.Parameter(torch.zeros(MOST_CONTEXT_TURNS))
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """[n] -> [n, width]"""
+        return self.widen(self.dropout(self.embedding(tokens)))
+
+    def _read(self, utterances: Utterances) -> tuple[Tensor, Tensor, Packing]:
+        """With recall, each utterance's vector is followed by the weighted sum of its words'."""
+        packing = Packing(utterances.lengths)
+        words = self.dropout(self.embedding(packing.pack(utterances.tokens)))
+        states = self.words(self.widen(words), packing)
+        vectors = self.norm(packing.maximum(states))
+        if self.recall:
+            with torch.autocast(states.device.type, enabled=False):
+                weights = (states @ self.salience).sigmoid()
+            vectors = torch.cat([vectors, packing.total(words * weights[:, None])], 1)
+        return vectors, states, packing
+
+    def utterances(self, utterances: Utterances) -> Tensor:
+        """[rows, width]: one vector for each."""
+        return self._read(utterances)[0][:, : self.turns.input_size]
+
+    def _remembered(self, pool: Utterances) -> Tensor:
+        """While the weights stand still, the turns of the last call are not read again. So a simulated
+        dialogue has each turn read once, however long it stays in the context."""
+        if torch.is_grad_enabled() or self.training or not pool.tokens.is_cpu:
+            return self._read(pool)[0]
+        last: list[Any] = once(self, "turns", lambda: [{}, self.speakers.new_zeros(0)])
+        (places, vectors), keys = last, pool.keys()
+        if fresh := {key: row for row, key in enumerate(keys) if key not in places}:
+            places = places | {key: len(vectors) + place for place, key in enumerate(fresh)}
+            vectors = torch.cat([vectors, self._read(pool[torch.tensor([*fresh.values()])])[0]])
+        last[:] = {key: row for row, key in enumerate(keys)}, vectors[[places[key] for key in keys]]
+        return last[1]
+
+    def forward(self, context: Context, attend: bool = False) -> Reading:
+        context = context.recent(self.context_turns)
+        # An empty turn ends the pool, so that even a batch of openers has something to read.
+        pool = context.pool.and_empty()
+        if not attend:
+            return self._over_turns(self._remembered(pool), context)
+        vectors, states, packing = self._read(pool)
+        history = F.pad(context.history, (2, 0), value=ABSENT)[:, -2:]
+        lengths = pool.lengths[history]
+        back = torch.arange(min(ATTENDED, int(lengths.max())), device=context.device)
+        visible = back < lengths[:, :, None]
+        places = (pool.lengths.cumsum(0)[history][:, :, None] - 1 - back) * visible
+        memory = states.index_select(0, packing.by_row[places.flatten()]).view(*visible.shape, -1)
+        return self._over_turns(vectors, context)._replace(
+            memory=(memory + self.speakers[:, None]).flatten(1, 2), visible=visible.flatten(1)
+        )
+
+    def with_replies(self, context: Context, replies: Utterances) -> tuple[Tensor, Tensor]:
+        """The summaries and the replies' vectors, [rows, width] each. A real reply is usually the next row's
+        context too, and is read only once."""
+        both = context.recent(self.context_turns).then(replies).shared()
+        vectors = self._read(both.pool)[0]
+        before = replace(both, history=both.history[:, :-1], speakers=1 - both.speakers[:, :-1])
+        own = vectors.index_select(0, both.history[:, -1])[:, : self.turns.input_size]
+        return self._over_turns(vectors, before).summary, own
+
+    def _over_turns(self, vectors: Tensor, context: Context) -> Reading:
+        """A GRU over each row's turns. Its input product is taken once a turn, not once a row and slot,
+        and adjacent rows with one history, such as the samples for one prompt, share all of it."""
+        gru, codes = self.turns, (context.history * 2 + context.speakers).cpu().numpy()
+        fresh = np.concatenate([[True], (codes[1:] != codes[:-1]).any(1)])
+        codes, width = codes[fresh], gru.input_size
+        given = linear(self.dropout(vectors[:, :width]), gru.weight_ih, exact=True)
+        given = given[:, None] + F.linear(self.speakers, gru.weight_ih, gru.bias_ih)
+        turn, present, rows = indices_on(
+            vectors.device, codes // 2 % len(vectors), codes >= 0, fresh.cumsum() - 1
+        )
+        summary = last_states(gru, given.flatten(0, 1), codes).index_select(0, rows)
+        if not self.recall:
+            return Reading(summary)
+        weights = (3 * self.recency[-codes.shape[1] :]).sigmoid() * RECALL * present
+        words = vectors[:, width:].index_select(0, turn.flatten()).unflatten(0, codes.shape)
+        return Reading(summary, (words * weights[:, :, None]).sum(1).index_select(0, rows))

@@ -1,0 +1,1 @@
+"""Judges, the figures that compare models, and ratings by people."""

@@ -1,0 +1,167 @@
+"""The `run` job: every stage of a recipe, then their evaluation. Finished stages are not repeated."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rejoinder.corpora.corpus import Corpus
+from rejoinder.corpora.encoded import EncodedCorpus, natural_size, no_labels, open_corpus, training_labels
+from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.errors import Collapsed, RejoinderError
+from rejoinder.jobs.environments import open_partner, script_of
+from rejoinder.jobs.evaluate import evaluate
+from rejoinder.jobs.pretrain import pretrain
+from rejoinder.jobs.train import train
+from rejoinder.reports.contents import RESULTS
+from rejoinder.reports.dashboard import log_evaluation
+from rejoinder.reports.page import REPORT, write_report
+from rejoinder.rewards.catalogue import parse_terms
+from rejoinder.runtime import ranks
+from rejoinder.runtime.devices import choose_device
+from rejoinder.runtime.files import read_record, write_json
+from rejoinder.runtime.terminal import log
+from rejoinder.runtime.workspace import locked, refuse_foreign
+from rejoinder.settings.corpus import CorpusSettings
+from rejoinder.settings.pretrain import PretrainSettings, Size
+from rejoinder.settings.recipe import Recipe, Stage, load_recipe
+from rejoinder.settings.train import TrainSettings
+from rejoinder.storage.helper_cache import RUN
+from rejoinder.storage.model import WEIGHTS, Model, load_model
+
+
+def run(
+    recipe: str | Path | None = None,
+    corpus: Corpus | str | Path = "starter",
+    out: str | Path | None = None,
+    *,
+    changes: Mapping[str, Any] | None = None,
+    reward: Sequence[str] = (),
+    size: Size | None = None,
+    reading: CorpusSettings | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+    **shared: Any,
+) -> dict[str, Any]:
+    """Returns the evaluation, which is also left in `out`/results.json, beside one model for each stage.
+
+    `changes` sets one stage's setting, as in {"tuned.steps": 100}; `shared` ones, such as `seed`, go to
+    every stage that has them; `reward` replaces the last stage's mixture.
+    """
+    reading = reading or CorpusSettings()
+    ranks.join(where := choose_device(device))
+    corpus = open_corpus(corpus, reading)
+    labels = training_labels(corpus, reading.label)[1]
+    if recipe is None:
+        recipe = "controllable" if labels else "self-play"
+        if not labels:
+            log.info("%s has no acts, so the recipe is self-play, which needs no labels.", corpus.name)
+    shared = {key: value for key, value in (shared | {"size": size}).items() if value is not None}
+    plan = load_recipe(recipe, size or natural_size(corpus), shared, changes or {})
+    if reward:
+        plan = _with_reward(plan, reward)
+    _check(plan, corpus, labels, where)
+    for split in ("train", "validation", plan.evaluate.split):
+        EncodedCorpus(corpus, Vocabulary(()), None, (), where).split(split)
+    out = Path(out or Path("runs") / f"{plan.name}-{Path(corpus.name).name.partition('.')[0]}")
+    if corpus.name == "starter":
+        log.info(
+            "The starter corpus is synthetic and model-written: it shows the pipeline, not real quality."
+        )
+    ranks.first_only(lambda: refuse_foreign(out, RUN))
+    with locked(out):
+        ranks.first_only(lambda: _claim(out, plan, overwrite))
+        models: dict[str, Model] = {}
+        failures = []
+        for stage in plan.stages:
+            common: dict[str, Any] = {
+                "reading": reading,
+                "device": device,
+                "overwrite": overwrite,
+                "reuse": True,
+            }
+            try:
+                if isinstance(stage.settings, PretrainSettings):
+                    models[stage.name] = pretrain(corpus, out / stage.name, stage.settings, **common)
+                else:
+                    models[stage.name] = train(
+                        out / str(stage.source), out / stage.name, stage.settings, corpus=corpus, **common
+                    )
+            except Collapsed as error:
+                failures.append(str(error))
+                models[stage.name] = load_model(out / stage.name, where)
+        results = ranks.first_only(lambda: _evaluated(out, plan, models, corpus, reading))
+        ranks.first_only(lambda: write_report([out], out / REPORT, overwrite=True))
+    return results | {"directory": str(out), "failures": failures}
+
+
+def _with_reward(plan: Recipe, reward: Sequence[str]) -> Recipe:
+    last = plan.stages[-1]
+    if not isinstance(last.settings, TrainSettings):
+        raise RejoinderError(
+            f"--reward needs a recipe that ends in tuning, and {plan.name} ends in {last.name}."
+        )
+    return replace(
+        plan, stages=(*plan.stages[:-1], replace(last, settings=last.settings.changed(reward=reward)))
+    )
+
+
+def _check(plan: Recipe, corpus: Corpus, labels: tuple[str, ...], device: torch.device) -> None:
+    """Finds now what would otherwise fail after the pretraining."""
+    taken: dict[str, tuple[str, ...]] = {}
+    for stage in plan.stages:
+        if isinstance(stage.settings, PretrainSettings):
+            conditional = stage.settings.resolve("small", bool(labels))[0].policy == "ncm"
+            if conditional and not labels:
+                raise no_labels(corpus, f"The recipe {plan.name}")
+            taken[stage.name] = labels if conditional else ()
+        else:
+            taken[stage.name] = taken[str(stage.source)]
+            _check_tuning(stage, stage.settings, taken[stage.name], device)
+    if plan.evaluate.vectors and not Path(plan.evaluate.vectors).is_file():
+        raise RejoinderError(f"evaluate.vectors: there is no file {plan.evaluate.vectors}.")
+
+
+def _check_tuning(
+    stage: Stage, settings: TrainSettings, labels: tuple[str, ...], device: torch.device
+) -> None:
+    terms = parse_terms(settings.reward)
+    if not any(term.weight for term in terms):
+        raise RejoinderError(f"{stage.name}.reward needs at least one term with a weight other than 0.")
+    for term in terms:
+        if "labels" in term.reward.needs and not labels:
+            raise RejoinderError(
+                f"The reward {term.name} needs a model that takes labels; {stage.source} must be ncm."
+            )
+    script_of(settings.acts, labels)
+    if settings.partner:
+        open_partner(settings.partner, device)
+
+
+def _claim(out: Path, plan: Recipe, overwrite: bool) -> None:
+    if not overwrite and (made_by := read_record(out / RUN).get("recipe", plan.name)) != plan.name:
+        raise RejoinderError(f"{out} holds a run of {made_by}. Choose another --out, or pass --overwrite.")
+    write_json(out / RUN, {"recipe": plan.name, "stages": [stage.name for stage in plan.stages]})
+
+
+def _evaluated(
+    out: Path, plan: Recipe, models: Mapping[str, Model], corpus: Corpus, reading: CorpusSettings
+) -> dict[str, Any]:
+    job = {
+        "weights": {name: model.card.files[WEIGHTS] for name, model in models.items()},
+        "settings": asdict(plan.evaluate),
+    }
+    if (stored := read_record(out / RESULTS)).get("job") == job:
+        log.info("%s is already finished; these are its results.", out)
+        return stored
+    results = evaluate(list(models.values()), plan.evaluate, corpus=corpus, reading=reading)
+    for name, entry in zip(models, results["models"], strict=True):
+        entry |= {"stage": name, "published": plan.published.get(name, {})}
+    results = {"recipe": plan.name, **results, "job": job}
+    # First, because stored results mark the evaluation as done.
+    log_evaluation(results)
+    write_json(out / RESULTS, results)
+    return json.loads(json.dumps(results))

@@ -1,0 +1,41 @@
+"""Pretraining a discriminator against a fixed policy, whose replies are all made first, in large batches."""
+
+import numpy as np
+import torch
+
+from rejoinder.agents.decoding import generate
+from rejoinder.agents.policy import Policy
+from rejoinder.corpora.examples import Batch, Examples
+from rejoinder.corpora.utterances import Utterances
+from rejoinder.rewards.base import Adversary
+from rejoinder.runtime.devices import mixed_precision
+from rejoinder.runtime.seeds import random_for
+from rejoinder.runtime.terminal import progress
+from rejoinder.settings.decoding import SAMPLE
+from rejoinder.settings.model import MOST_CONTEXT_TURNS
+from rejoinder.trainers.objectives import Sums
+
+
+class RealAndFake(Examples):
+    """Examples whose batches hold the real replies and then the policy's. `turns` must be ascending."""
+
+    def __init__(self, examples: Examples, turns: np.ndarray, policy: Policy) -> None:
+        vars(self).update(vars(examples))
+        random, fakes = random_for("rivals"), []
+        with mixed_precision(policy.device), progress("fakes", len(turns), unit="reply") as bar:
+            for part in examples.in_batches(turns, 28_000):
+                fakes.append(generate(policy, examples.context(part), SAMPLE, random))
+                bar.update(len(part))
+        self._answered, self._fakes, self._cap = turns, Utterances.cat(fakes), policy.max_tokens
+
+    def batch(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Batch:
+        context, real = super().batch(turns, slots)
+        fake = self._fakes[torch.from_numpy(np.searchsorted(self._answered, turns))]
+        # Cut off alike, so that length alone does not tell them apart.
+        return Batch(context, Utterances.cat([real.fit(self._cap), fake]))
+
+
+def discrimination(adversary: Adversary, batch: Batch) -> Sums:
+    rows = len(batch.context)
+    loss, _ = adversary.discriminator_loss(batch.context, batch.replies[:rows], batch.replies[rows:])
+    return {"discriminator": (loss.sum(), loss.new_tensor(len(loss)))}
