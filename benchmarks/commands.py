@@ -25,7 +25,7 @@ def _lines(load: Workload, path: Path, count: int) -> Path:
 
 def _fill_in(sheet: Path, act: str) -> None:
     with sheet.open(newline="", encoding="utf-8-sig") as handle:
-        heading, *rows = csv.encoder(handle)
+        heading, *rows = csv.reader(handle)
     with sheet.open("w", newline="", encoding="utf-8") as handle:
         csv.writer(handle).writerows([heading, *([*row[:-2], "2", act] for row in rows)])
 

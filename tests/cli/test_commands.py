@@ -483,7 +483,7 @@ def test_ratings_go_out_blind_and_come_back_as_tables(cli, finished_run, tmp_pat
     models, sheet = [finished_run / "pretrained", finished_run / "tuned"], tmp_path / "sheet.csv"
     assert cli("ratings", "export", *models, "--per-act", 3, "--out", sheet).status == 0
     key = json.loads((tmp_path / "sheet.key.json").read_text())["items"]
-    heading, *rows = csv.encoder(sheet.read_text(encoding="utf-8-sig").splitlines(keepends=True))
+    heading, *rows = csv.reader(sheet.read_text(encoding="utf-8-sig").splitlines(keepends=True))
     assert len(rows) == 24
     assert sorted(item["label"] for item in key.values()) == sorted(
         rejoinder.load_model(models[0]).labels * 6

@@ -39,7 +39,7 @@ def folder(finished_run, tmp_path, monkeypatch):
 
 
 def fill_in_sheets():
-    heading, *rows = csv.encoder(Path("sheet.csv").read_text(encoding="utf-8-sig").splitlines(keepends=True))
+    heading, *rows = csv.reader(Path("sheet.csv").read_text(encoding="utf-8-sig").splitlines(keepends=True))
     for rater in "123":
         with Path(f"sheet-{rater}.csv").open("w", newline="", encoding="utf-8") as handle:
             csv.writer(handle).writerows([heading, *([*row[:-2], "1", "inform"] for row in rows)])

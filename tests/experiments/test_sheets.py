@@ -19,7 +19,7 @@ ACTS = ["inform", "question", "question", "inform", *LABELS]
 
 def read(path):
     with path.open(encoding="utf-8-sig", newline="") as handle:
-        return list(csv.encoder(handle))
+        return list(csv.reader(handle))
 
 
 def save(path, rows, encoding="utf-8", **dialect):
@@ -75,7 +75,7 @@ def test_no_cell_can_run_as_a_formula(tmp_path, delimiter):
     sheet = tmp_path / "sheet.csv"
     export_sheet([Item("m", (text, text), "inform", text) for text in texts], sheet, tmp_path / "key.json")
     with sheet.open(encoding="utf-8-sig", newline="") as handle:
-        cells = [cell for row in csv.encoder(handle, delimiter=delimiter) for cell in row]
+        cells = [cell for row in csv.reader(handle, delimiter=delimiter) for cell in row]
     assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
     assert "'- yes" in [row[2] for row in read(sheet)]
 

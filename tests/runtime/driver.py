@@ -7,7 +7,7 @@ import hashlib
 import os
 import sys
 
-from rejoinder.agents import recurrent
+from rejoinder.agents.recurrent import policy as recurrent
 from rejoinder.cli.main import _dispatch, main
 from rejoinder.settings import helper_models
 from rejoinder.trainers import health, learner, loop
