@@ -13,7 +13,7 @@ from rejoinder.agents.recurrent.softmax import AdaptiveSoftmax
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import START, Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
-from rejoinder.runtime.devices import once
+from rejoinder.runtime.devices import cached_for_weights
 from rejoinder.settings.decoding import Decoding
 
 
@@ -83,7 +83,7 @@ class Policy(nn.Module, ABC):
         While the weights stand still, asking twice about one batch, as a reward and the KL penalty do, runs
         the network once.
         """
-        last: list[Any] = [] if self.training else once(self, "followed", list)
+        last: list[Any] = [] if self.training else cached_for_weights([*self.parameters()], "followed", list)
         if not (last and last[0] is context and last[1] is replies):
             last[:] = context, replies, *self._followed(self.start(context), replies)
         return self._scores(last[2], last[3], replies, decoding)

@@ -12,7 +12,7 @@ from torch import Tensor
 from rejoinder.agents.kernels import products as kernels
 from rejoinder.agents.kernels.launch import Array, array, launch, threads_for
 from rejoinder.agents.kernels.tiles import PANEL
-from rejoinder.runtime.devices import once, product_type
+from rejoinder.runtime.devices import cached_for_weights, product_type
 
 FEW_ROWS = 16
 
@@ -79,7 +79,9 @@ class Matrix:
 def prepared(weight: Tensor, bias: Tensor | None = None) -> Matrix:
     """In the precision in force."""
     dtype = product_type(weight)
-    return once(weight, (dtype, id(bias)), lambda: Matrix(weight, bias, dtype))
+    return cached_for_weights(
+        [weight] if bias is None else [weight, bias], dtype, lambda: Matrix(weight, bias, dtype)
+    )
 
 
 def weight_gradients(

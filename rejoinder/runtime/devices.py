@@ -1,7 +1,7 @@
 """Where the arithmetic runs, and in what precision."""
 
 import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -82,11 +82,11 @@ def product_type(weight: torch.Tensor) -> torch.dtype:
     return torch.bfloat16 if lowered and torch.get_autocast_dtype(kind) is torch.bfloat16 else weight.dtype
 
 
-def once(owner: object, name: Hashable, derive: Callable[[], T]) -> T:
-    """Something derived from weights, kept until the `mixed_precision` block ends if it needs no gradient."""
+def cached_for_weights(weights: Sequence[torch.Tensor], name: Hashable, compute: Callable[[], T]) -> T:
+    """`compute()`, which depends only on `weights`. Without gradients, a `mixed_precision` block keeps it."""
     known = _derived.get()
     if known is None or torch.is_grad_enabled():
-        return derive()
-    if (key := (id(owner), name)) not in known:
-        known[key] = owner, derive()  # holding the owner keeps its id from being reused
+        return compute()
+    if (key := (name, *map(id, weights))) not in known:
+        known[key] = weights, compute()  # holding the weights keeps their ids from being reused
     return known[key][1]

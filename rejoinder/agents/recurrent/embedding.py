@@ -17,7 +17,7 @@ from rejoinder.agents.kernels.launch import Array, array, launch, threads_for
 from rejoinder.agents.kernels.words import look_up
 from rejoinder.agents.products import linear
 from rejoinder.corpora.utterances import UNKNOWN
-from rejoinder.runtime.devices import once
+from rejoinder.runtime.devices import cached_for_weights
 
 CUTOFFS = (512, 2048, 6144)
 
@@ -77,13 +77,15 @@ class Embedding(nn.Module):
         tokens, scale = self.known(tokens), self.width**0.5
         if len(self.spans) == 1:
             return self.tables[0].index_select(0, tokens) * scale
-        if torch.is_inference_mode_enabled() and (arrays := once(self, "arrays", self._arrays)):
+        if torch.is_inference_mode_enabled() and (
+            arrays := cached_for_weights([*self.parameters()], "arrays", self._arrays)
+        ):
             # For one step of decoding, sorting the tokens by cluster would cost more than projecting them.
             out = torch.zeros(tokens.shape[0], self.width)
             launch(look_up, threads_for(out.numel()), tokens, *arrays, out)
             return out
-        table, *projections = once(
-            self,
+        table, *projections = cached_for_weights(
+            [*self.parameters()],
             "scaled",
             lambda: [self.tables[0] * scale, *(each.T.contiguous() * scale for each in self.projections)],
         )

@@ -16,7 +16,7 @@ from rejoinder.agents.recurrent.layers import Dropout, Linear
 from rejoinder.agents.recurrent.turns import last_states
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import Utterances
-from rejoinder.runtime.devices import indices_on, once
+from rejoinder.runtime.devices import cached_for_weights, indices_on
 from rejoinder.settings.model import MOST_CONTEXT_TURNS, Architecture
 
 ATTENDED = 48
@@ -25,7 +25,7 @@ RECALL = 0.3
 """The most of a word's vector that is recalled."""
 
 
-class Reading(NamedTuple):
+class EncodedContext(NamedTuple):
     summary: Tensor
     """[rows, width]"""
     recalled: Tensor | None = None
@@ -35,8 +35,10 @@ class Reading(NamedTuple):
     visible: Tensor | None = None
     """[rows, tokens]"""
 
-    def rows(self, rows: Tensor) -> "Reading":
-        return Reading(self.summary[rows], *(None if part is None else part[rows] for part in self[1:]))
+    def rows(self, rows: Tensor) -> "EncodedContext":
+        return EncodedContext(
+            self.summary[rows], *(None if part is None else part[rows] for part in self[1:])
+        )
 
 
 class ContextEncoder(nn.Module):
@@ -79,7 +81,9 @@ class ContextEncoder(nn.Module):
         dialogue has each turn read once, however long it stays in the context."""
         if torch.is_grad_enabled() or self.training or not pool.tokens.is_cpu:
             return self._read(pool)[0]
-        last: list[Any] = once(self, "turns", lambda: [{}, self.speakers.new_zeros(0)])
+        last: list[Any] = cached_for_weights(
+            [*self.parameters()], "turns", lambda: [{}, self.speakers.new_zeros(0)]
+        )
         (places, vectors), keys = last, pool.keys()
         if fresh := {key: row for row, key in enumerate(keys) if key not in places}:
             places = places | {key: len(vectors) + place for place, key in enumerate(fresh)}
@@ -87,7 +91,7 @@ class ContextEncoder(nn.Module):
         last[:] = {key: row for row, key in enumerate(keys)}, vectors[[places[key] for key in keys]]
         return last[1]
 
-    def forward(self, context: Context, attend: bool = False) -> Reading:
+    def forward(self, context: Context, attend: bool = False) -> EncodedContext:
         context = context.recent(self.context_turns)
         # An empty turn ends the pool, so that even a batch of openers has something to read.
         pool = context.pool.and_empty()
@@ -113,7 +117,7 @@ class ContextEncoder(nn.Module):
         own = vectors.index_select(0, both.history[:, -1])[:, : self.turns.input_size]
         return self._over_turns(vectors, before).summary, own
 
-    def _over_turns(self, vectors: Tensor, context: Context) -> Reading:
+    def _over_turns(self, vectors: Tensor, context: Context) -> EncodedContext:
         """A GRU over each row's turns. Its input product is taken once a turn, not once a row and slot,
         and adjacent rows with one history, such as the samples for one prompt, share all of it."""
         gru, codes = self.turns, (context.history * 2 + context.speakers).cpu().numpy()
@@ -126,7 +130,7 @@ class ContextEncoder(nn.Module):
         )
         summary = last_states(gru, given.flatten(0, 1), codes).index_select(0, rows)
         if not self.recall:
-            return Reading(summary)
+            return EncodedContext(summary)
         weights = (3 * self.recency[-codes.shape[1] :]).sigmoid() * RECALL * present
         words = vectors[:, width:].index_select(0, turn.flatten()).unflatten(0, codes.shape)
-        return Reading(summary, (words * weights[:, :, None]).sum(1).index_select(0, rows))
+        return EncodedContext(summary, (words * weights[:, :, None]).sum(1).index_select(0, rows))

@@ -14,7 +14,7 @@ from rejoinder.runtime.devices import product_type
 NOTHING = torch.empty(0, 0)
 
 
-class Product(nn.Linear):
+class AutocastLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         """[rows, in] -> [rows, out], left in the precision of products."""
         return linear(input, self.weight, self.bias)

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.policy import Policy, State
 from rejoinder.agents.recurrent.cells import stack
-from rejoinder.agents.recurrent.encoder import ContextEncoder, Reading
-from rejoinder.agents.recurrent.layers import Dropout, Linear, Norm, Product
+from rejoinder.agents.recurrent.encoder import ContextEncoder, EncodedContext
+from rejoinder.agents.recurrent.layers import AutocastLinear, Dropout, Linear, Norm
 from rejoinder.agents.recurrent.softmax import AdaptiveSoftmax
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.vocabulary import Vocabulary
@@ -48,24 +48,24 @@ class RecurrentPolicy(Policy):
         if shape.feedforward:
             self.feedforward = nn.Sequential(
                 Norm(width),
-                Product(width, shape.feedforward),
+                AutocastLinear(width, shape.feedforward),
                 nn.ReLU(inplace=True),
-                Product(shape.feedforward, width),
+                AutocastLinear(shape.feedforward, width),
             )
         self.norm = Norm(width, shape.dropout)
-        self.readout = Product(width, shape.embedding)
+        self.readout = AutocastLinear(width, shape.embedding)
         if shape.recall:
-            self.recall_gate = Product(width, shape.embedding)
+            self.recall_gate = AutocastLinear(width, shape.embedding)
         self.output = AdaptiveSoftmax(self.encoder.embedding)
 
     def start(self, context: Context) -> State:
         return self.begin(self.read(context), context.label)
 
-    def read(self, context: Context) -> Reading:
+    def read(self, context: Context) -> EncodedContext:
         """The part of `start` that does not depend on the label."""
         return self.encoder(context, attend=self.shape.policy == "seq2seq")
 
-    def begin(self, reading: Reading, label: Tensor) -> State:
+    def begin(self, reading: EncodedContext, label: Tensor) -> State:
         condition, state = self.dropout(reading.summary), State()
         if self.labels:
             state["next_label"] = self.next_label(condition)

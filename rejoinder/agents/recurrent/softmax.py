@@ -17,7 +17,7 @@ from rejoinder.agents.products import linear
 from rejoinder.agents.recurrent.embedding import Embedding
 from rejoinder.agents.truncation import least_kept
 from rejoinder.corpora.utterances import END
-from rejoinder.runtime.devices import once
+from rejoinder.runtime.devices import cached_for_weights
 from rejoinder.settings.decoding import SAMPLE, Decoding
 
 NEVER = float("-inf")
@@ -52,7 +52,11 @@ class AdaptiveSoftmax(nn.Module):
     def _head(self, features: Tensor, first: Tensor | None) -> Tensor:
         """[n, common words + tails] logits, under the bans unless `first` [n] is None."""
         parts = (self.embedding.tables[0], self.tail_weight), (self.biases[0], self.tail_bias)
-        weight, bias = once(self, "head", lambda: [torch.cat(two) if self.tails else two[0] for two in parts])
+        weight, bias = cached_for_weights(
+            [*parts[0], *parts[1]],
+            "head",
+            lambda: [torch.cat(two) if self.tails else two[0] for two in parts],
+        )
         logits = linear(features, weight, bias)
         if first is not None:
             # Autograd need not know: a token of probability zero gets no gradient anyway.

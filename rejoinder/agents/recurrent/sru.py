@@ -17,7 +17,7 @@ from rejoinder.agents.kernels.scan import scan, scan_backward
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.products import Matrix, linear, prepared, weight_gradients
 from rejoinder.agents.recurrent.layers import NOTHING, Norm
-from rejoinder.runtime.devices import once, product_type
+from rejoinder.runtime.devices import cached_for_weights, product_type
 
 _AT_ONCE = torch.zeros(1, dtype=torch.long)
 
@@ -58,7 +58,9 @@ class SRULayer(nn.Module):
         return _cell(self._product(inputs), inputs, memory)
 
     def _product(self, inputs: Tensor) -> Tensor:
-        bias = once(self, "bias", lambda: F.pad(self.gate_bias, (inputs.shape[1], 0)))
+        bias = cached_for_weights(
+            [self.gate_bias], "bias", lambda: F.pad(self.gate_bias, (inputs.shape[1], 0))
+        )
         return linear(self.norm(inputs), self.weight, bias)
 
     def fused(
