@@ -70,12 +70,18 @@ def toy_examples(policy, dialogues=40, seed=0):
     """Random dialogues of three turns."""
     random, words = np.random.default_rng(seed), policy.vocabulary.words
     sizes = random.integers(1, 4, 3 * dialogues)
+    tokens = random.integers(len(words), size=sizes.sum()).astype(np.int32)
+    texts = [
+        " ".join(words[token] for token in turn).encode() for turn in np.split(tokens, sizes.cumsum()[:-1])
+    ]
     split = Split(
-        random.integers(len(words), size=sizes.sum()).astype(np.int32),
+        tokens,
         np.concatenate([[0], sizes.cumsum()]),
         np.arange(dialogues + 1) * 3,
         np.tile([0, 1, 0], dialogues),
         {"act": random.integers(2, size=len(sizes))},
+        np.frombuffer(b"".join(texts), np.uint8),
+        np.cumsum([0, *map(len, texts)]),
     )
     corpus = Corpus("toy", "toy", words, {"act": LABELS}, {"train": split})
     return Examples(corpus, "train", policy.vocabulary, "act", policy.labels)

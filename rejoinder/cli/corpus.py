@@ -42,7 +42,7 @@ def convert(
     reading: Reading = READING,
     overwrite: bool = False,
 ) -> None:
-    """Write a corpus as a dialogue file of cleaned, tokenised text, with its splits and labels.
+    """Write a corpus as a dialogue file of cleaned text, with its splits and labels.
 
     Args:
         corpus: starter, dailydialog, or a file, folder or archive.

@@ -4,6 +4,7 @@ Zip members are read in place. Tar members and archives inside archives are copi
 under numbers, so a member's own name never decides where anything is written.
 """
 
+import os
 import tarfile
 import tempfile
 import zipfile
@@ -14,21 +15,45 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from rejoinder.corpora import files
+from rejoinder.corpora.cache import cache_folder
 from rejoinder.corpora.files import READ_ERRORS, File
 from rejoinder.corpora.report import Report
 from rejoinder.errors import RejoinderError
+from rejoinder.runtime.files import read_record
 
 MAX_UNPACKED_BYTES = 8 << 30
 MAX_MEMBERS = 500_000
 MAX_NESTING = 3
+_OUTPUT_MARKS = {
+    **dict.fromkeys(["model.json", "helper.json", "sweep.json"], ("job",)),
+    "run.json": ("recipe",),
+    "job.json": ("command", "helper"),
+}
+"""The records that jobs leave, each with keys that tell it from a stranger's file of the same name."""
 
 
 def files_on_disk(root: Path, encoding: str | None = None) -> list[File]:
-    """The file itself, or the visible files under a folder, in a fixed order."""
+    """The file itself, or the user's visible files under a folder, in a fixed order."""
     if not root.is_dir():
         return [File.at(root, encoding=encoding)]
-    named = sorted((path.relative_to(root).as_posix(), path) for path in root.rglob("*") if path.is_file())
-    return [File.at(path, name, encoding) for name, path in named if not _is_hidden(name)]
+    paths = []
+    for parent, folders, names in os.walk(root, onerror=_unlistable):
+        folders[:] = [name for name in folders if not (_is_hidden(name) or _is_output(Path(parent, name)))]
+        paths += [Path(parent, name) for name in names if not _is_hidden(name)]
+    named = sorted((path.relative_to(root).as_posix(), path) for path in paths if path.is_file())
+    return [File.at(path, name, encoding) for name, path in named]
+
+
+def _unlistable(error: OSError) -> None:
+    raise RejoinderError(f"{error.filename}: cannot be read: {error.strerror}.") from error
+
+
+def _is_output(folder: Path) -> bool:
+    """Whether Rejoinder wrote this folder: its cache, or a model, run or sweep, finished or not."""
+    return folder.resolve() == cache_folder().resolve() or any(
+        (folder / name).is_file() and not read_record(folder / name).keys().isdisjoint(keys)
+        for name, keys in _OUTPUT_MARKS.items()
+    )
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from rejoinder.corpora.report import Note, Report
 from rejoinder.errors import RejoinderError
 from rejoinder.settings.corpus import CorpusSettings
 
-_ARRAYS = ("tokens", "turn_offsets", "dialogue_offsets", "speakers", "speaker_ids")
+_ARRAYS = ("tokens", "turn_offsets", "dialogue_offsets", "speakers", "text", "text_offsets", "speaker_ids")
 logger = logging.getLogger("rejoinder")
 
 

@@ -4,11 +4,11 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from rejoinder.corpora.dialogue import Dialogue
 from rejoinder.corpora.report import Report
-from rejoinder.corpora.tokeniser import is_word, tokenise
+from rejoinder.corpora.tokeniser import may_contract, tokenise, without_punctuation
 from rejoinder.settings.corpus import CorpusSettings
 
 # Only styling tags: other text in angle brackets, "<s>" included, is what somebody wrote.
@@ -17,11 +17,13 @@ _STYLE_TAG = re.compile(
 )
 _LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell half a character, which UTF-8 cannot hold.
 _ENTITY = re.compile(r"&(?:amp|quot|apos|lt|gt|nbsp|#\d{1,6}|#x[0-9a-fA-F]{1,5});")
 
 
 @dataclass(slots=True)
 class CleanTurn:
+    text: str
     tokens: list[str]
     speaker: str
     labels: Mapping[str, str]
@@ -74,23 +76,28 @@ def _tokenised(dialogue: Dialogue, settings: CorpusSettings, report: Report, pla
         text = strip_markup(turn.text)
         if text != turn.text:
             report.note("cleaned", "utterances", "HTML styling, entities or colour codes", place)
-        tokens = tokenise(text)
         if settings.drop_punctuation:
-            tokens = list(filter(is_word, tokens))
-        if tokens:
-            turns.append(CleanTurn(tokens, turn.speaker or "AB"[index % 2], turn.labels))
+            text = without_punctuation(text)
+        if not text.isascii():
+            text = _SURROGATE.sub("\ufffd", text)
+        if tokens := tokenise(text):
+            turns.append(CleanTurn(text.strip(), tokens, turn.speaker or "AB"[index % 2], turn.labels))
         else:
             report.skip("utterances", "no words once cleaned" if turn.text.strip() else "empty", place)
     return turns
 
 
 def _fold(turns: list[CleanTurn]) -> list[CleanTurn]:
-    folded = turns[:1]
-    for turn in turns[1:]:
-        if (turn.speaker, turn.labels) == (folded[-1].speaker, folded[-1].labels):
-            folded[-1].tokens += turn.tokens
-        else:
-            folded.append(turn)
+    folded = []
+    for _, run in groupby(turns, lambda turn: (turn.speaker, turn.labels)):
+        first, *rest = pieces = list(run)
+        if rest:
+            first.text = " ".join(piece.text for piece in pieces)
+            if any(may_contract(a.tokens[-1], b.tokens[0]) for a, b in pairwise(pieces)):
+                first.tokens = tokenise(first.text)
+            else:
+                first.tokens = [token for piece in pieces for token in piece.tokens]
+        folded.append(first)
     return folded
 
 

@@ -1,11 +1,14 @@
-"""A tokenised corpus, held as flat arrays so that it can be memory-mapped and batched by indexing."""
+"""A corpus's text and word tokens, in flat arrays that can be memory-mapped and batched by indexing."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+from pathlib import Path
 
 import numpy as np
 
 from rejoinder.corpora.report import Report
+from rejoinder.settings.corpus import CorpusSettings
 
 
 @dataclass(frozen=True)
@@ -22,23 +25,49 @@ class Split:
     """[turns] integers, numbered within each dialogue in order of first appearance."""
     labels: Mapping[str, np.ndarray]
     """By label set, [turns] indices into `Corpus.label_names`; -1 for a turn without one."""
+    text: np.ndarray
+    """[bytes] uint8: every turn's cleaned text in UTF-8, with its own case and spacing."""
+    text_offsets: np.ndarray
+    """[turns + 1] int64: turn i is text[text_offsets[i]:text_offsets[i + 1]]."""
     ids: Sequence[str] = ()
     """[dialogues] the names that the source gave them."""
     speaker_ids: np.ndarray | None = None
     """[turns] indices into `Corpus.speaker_names`."""
 
-    def part(self, start: int, end: int) -> "Split":
-        """Dialogues `start` to `end`."""
-        first, last = self.dialogue_offsets[[start, end]]
-        return Split(
-            self.tokens[self.turn_offsets[first] : self.turn_offsets[last]],
-            self.turn_offsets[first : last + 1] - self.turn_offsets[first],
-            self.dialogue_offsets[start : end + 1] - first,
-            self.speakers[first:last],
-            {name: column[first:last] for name, column in self.labels.items()},
-            self.ids[start:end],
-            None if self.speaker_ids is None else self.speaker_ids[first:last],
+    def texts(self, turns: np.ndarray) -> list[str]:
+        """What was said in these turns. Tokenising a text gives the turn's tokens."""
+        text = self.text.data
+        bounds = zip(
+            self.text_offsets[:-1][turns].tolist(), self.text_offsets[1:][turns].tolist(), strict=True
         )
+        return [str(text[start:end], "utf-8") for start, end in bounds]
+
+    def select(self, dialogues: np.ndarray) -> "Split":
+        """A copy that holds only these dialogues, whose indices must ascend."""
+        if (np.diff(dialogues) <= 0).any():
+            raise ValueError("The dialogues to select must be in ascending order.")
+        chosen = np.zeros(len(self.dialogue_offsets) - 1, bool)
+        chosen[np.asarray(dialogues, np.int64)] = True
+        turns, dialogue_offsets = _members(self.dialogue_offsets, chosen)
+        tokens, turn_offsets = _members(self.turn_offsets, turns)
+        text, text_offsets = _members(self.text_offsets, turns)
+        return Split(
+            self.tokens[tokens],
+            turn_offsets,
+            dialogue_offsets,
+            self.speakers[turns],
+            {name: column[turns] for name, column in self.labels.items()},
+            self.text[text],
+            text_offsets,
+            list(compress(self.ids, chosen)),
+            None if self.speaker_ids is None else self.speaker_ids[turns],
+        )
+
+
+def _members(offsets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A mask of the members of the chosen ranges, and those ranges' offsets once the rest are gone."""
+    lengths = np.diff(offsets)
+    return np.repeat(chosen, lengths), np.concatenate([[0], np.cumsum(lengths[chosen])]).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -57,3 +86,7 @@ class Corpus:
     """The label sets that a model assigned, in some dialogues or all."""
     report: Report = field(default_factory=Report)
     """What was read, and what was left out or changed."""
+    reading: CorpusSettings = field(default_factory=CorpusSettings)
+    """The settings that it was loaded with."""
+    files: tuple[Path, ...] = ()
+    """The files on disk that it was read from."""

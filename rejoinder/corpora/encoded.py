@@ -90,9 +90,8 @@ def _with_validation(corpus: Corpus) -> Corpus:
     log.info(
         "The corpus has no validation split, so its last %d training dialogues serve as one.", count - kept
     )
-    return replace(
-        corpus, splits={**corpus.splits, "train": train.part(0, kept), "validation": train.part(kept, count)}
-    )
+    parts = {"train": train.select(np.arange(kept)), "validation": train.select(np.arange(kept, count))}
+    return replace(corpus, splits={**corpus.splits, **parts})
 
 
 def natural_size(corpus: Corpus) -> Size:

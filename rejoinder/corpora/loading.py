@@ -3,6 +3,7 @@
 import io
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def load_corpus(name: str | Path, settings: CorpusSettings = CorpusSettings()) -
         path = _existing(name)
         corpus = _load_path(str(path), path, settings)
     _announce(corpus.report)
-    return corpus
+    return replace(corpus, reading=settings)
 
 
 def _announce(report: Report) -> None:
@@ -103,7 +104,8 @@ def _load_path(name: str, path: Path, settings: CorpusSettings) -> Corpus:
         with unpacked(found, report) as files:
             return _prepare(name, read_dialogues(files, settings, report), settings, report)
 
-    return cached(name, cache_key(found, settings), prepare)
+    corpus = cached(name, cache_key(found, settings), prepare)
+    return replace(corpus, files=tuple(Path(file.place) for file in found))
 
 
 def _prepare(name: str, dialogues: Iterable[Dialogue], settings: CorpusSettings, report: Report) -> Corpus:

@@ -5,6 +5,7 @@ import json
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -45,9 +46,8 @@ def pack(name: str, dialogues: Iterable[CleanDialogue], settings: CorpusSettings
     )
     labels = {key: packer.label_column(source) for key, source in _label_sets(name, packer, settings).items()}
     columns = {key: column for key, (_, column) in labels.items()}
-    speakers = np.frombuffer(packer.speaker_ids, np.int32)
     parts = assign_splits(layout, settings, report)
-    splits = {split: _gather(layout, parts[split], speakers, columns) for split in SPLITS}
+    splits = {split: _gather(packer, parts[split], columns) for split in SPLITS}
     label_names = {key: names for key, (names, _) in labels.items()}
     marked = {name.lower() for name in packer.model_labelled}
     return Corpus(
@@ -73,6 +73,8 @@ class _Packer:
         self.words = _numbering()
         self.speakers = _numbering()
         self.tokens = array("i")
+        self.text = bytearray()
+        self.text_offsets = array("q", [0])
         self.speaker_ids = array("i")
         self.turn_offsets = array("q", [0])
         self.dialogue_offsets = array("q", [0])
@@ -91,6 +93,8 @@ class _Packer:
                 self.labelled[key].extend((len(self.speaker_ids), self.label_values[key][value]))
             self.tokens.extend(map(self.words.__getitem__, turn.tokens))
             self.turn_offsets.append(len(self.tokens))
+            self.text += turn.text.encode()
+            self.text_offsets.append(len(self.text))
             self.speaker_ids.append(self.speakers[turn.speaker])
         self.dialogue_offsets.append(len(self.speaker_ids))
         self.ids.append(dialogue.id)
@@ -121,34 +125,25 @@ def _label_sets(name: str, packer: _Packer, settings: CorpusSettings) -> dict[st
     raise RejoinderError(f"{name}: {unknown('label set', settings.label, found)}")
 
 
-def _ranges(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The ranges' members laid end to end, and the offsets between ranges."""
-    offsets = np.concatenate([[0], np.cumsum(ends - starts)]).astype(np.int64)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], ends - starts), offsets
-
-
-def _gather(
-    layout: Layout, parts: Sequence[Part], speakers: np.ndarray, labels: Mapping[str, np.ndarray]
-) -> Split:
-    """Parts come in corpus order, so a mask picks their tokens without an index for each."""
-    starts = np.array([part.start for part in parts], np.int64)
-    turns, dialogue_offsets = _ranges(starts, np.array([part.end for part in parts], np.int64))
-    lengths = np.diff(layout.turn_offsets)
-    chosen = np.zeros(len(lengths), bool)
-    chosen[turns] = True
+def _gather(packer: _Packer, parts: Sequence[Part], labels: Mapping[str, np.ndarray]) -> Split:
+    """Takes the parts, and the gaps between them, as the dialogues of one split, and selects the parts."""
+    speakers = np.frombuffer(packer.speaker_ids, np.int32)
+    bounds = [0, *(turn for part in parts for turn in (part.start, part.end)), len(speakers)]
+    split = Split(
+        tokens=np.frombuffer(packer.tokens, np.int32),
+        turn_offsets=np.frombuffer(packer.turn_offsets, np.int64),
+        dialogue_offsets=np.array(bounds, np.int64),
+        speakers=speakers,
+        labels=labels,
+        text=np.frombuffer(packer.text, np.uint8),
+        text_offsets=np.frombuffer(packer.text_offsets, np.int64),
+    ).select(np.arange(1, 2 * len(parts), 2))
     local = array("i")
     for part in parts:
         seen: dict[int, int] = {}
-        local.extend([seen.setdefault(who, len(seen)) for who in speakers[part.start : part.end].tolist()])
-    return Split(
-        tokens=layout.tokens[np.repeat(chosen, lengths)],
-        turn_offsets=np.concatenate([[0], np.cumsum(lengths[turns])]).astype(np.int64),
-        dialogue_offsets=dialogue_offsets,
-        speakers=np.array(local, np.int32),
-        labels={key: column[turns] for key, column in labels.items()},
-        ids=[part.id for part in parts],
-        speaker_ids=speakers[turns],
-    )
+        local.extend([seen.setdefault(who, len(seen)) for who in packer.speaker_ids[part.start : part.end]])
+    ids = [part.id for part in parts]
+    return replace(split, speakers=np.array(local, np.int32), speaker_ids=split.speakers, ids=ids)
 
 
 def _fingerprint(

@@ -26,6 +26,9 @@ _TOKEN = regex.compile(rf"{_URL}|{_EMAIL}|{_DOMAIN}|{_WORD}|\.\.\.|--|[<>]|\X", 
 _PLAIN_WORD = regex.compile(_WORD, regex.V1)
 _IS_WORD = regex.compile(r"[\p{L}\p{N}\p{So}]")
 _IS_UNSPACED = regex.compile(rf"{_UNSPACED}|[\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f]", regex.V1)
+_NEEDLESS_SPACE = regex.compile(rf"(?<={_UNSPACED}) (?={_UNSPACED})", regex.V1)
+_LONGEST_GAP = 1000
+"""How far past one word the next is looked for, so that a text is searched in linear time."""
 
 _SPELLINGS: dict[int, str | None] = {
     **dict.fromkeys([*range(0x20), *range(0x7F, 0xA0), 0x200B], " "),
@@ -54,13 +57,32 @@ def tokenise(text: str) -> list[str]:
     >>> tokenise("I ’ m right.But don't go!")
     ["i'm", 'right', '.', 'but', "don't", 'go', '!']
     """
-    text = text.lower()
-    if not (text.isascii() and text.isprintable()) or "`" in text:
-        text = unicodedata.normalize("NFC", text.translate(_SPELLINGS))
     tokens: list[str] = []
-    for chunk in text.split():
+    for chunk in _normalised(text.lower()).split():
         tokens += _scan(chunk)
     return _join_contractions(tokens) if "'" in tokens or "n't" in tokens else tokens
+
+
+def without_punctuation(text: str) -> str:
+    """The words of a text, in their own letter case.
+
+    >>> without_punctuation("Well, I ’ m in Oslo!")
+    "Well I'm in Oslo"
+    """
+    letters = "".join(_normalised(text).split())
+    lowered = letters.replace("İ", "I").lower()  # The one letter that lower-cases to two.
+    words, position = [], 0
+    for word in filter(is_word, tokenise(text)):
+        start = lowered.find(word, position, position + len(word) + _LONGEST_GAP)
+        if start >= 0 and (written := letters[start : start + len(word)]).lower() == word:
+            word, position = written, start + len(word)
+        words.append(word)
+    return _NEEDLESS_SPACE.sub("", " ".join(words))
+
+
+def may_contract(before: str, after: str) -> bool:
+    """Whether two tokens could become one if their texts were joined by a space."""
+    return before == "'" or after in ("'", "n't")
 
 
 def is_word(token: str) -> bool:
@@ -99,6 +121,12 @@ def detokenise(tokens: Iterable[str]) -> str:
             sentence_start = False
         glued = opens
     return "".join(pieces)
+
+
+def _normalised(text: str) -> str:
+    if text.isascii() and text.isprintable() and "`" not in text:
+        return text
+    return unicodedata.normalize("NFC", text.translate(_SPELLINGS))
 
 
 @lru_cache(maxsize=1 << 17)

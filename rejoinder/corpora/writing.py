@@ -1,5 +1,6 @@
-"""A corpus back out as a dialogue file of cleaned, tokenised text."""
+"""A corpus back out as a dialogue file of cleaned text."""
 
+import html
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from rejoinder.corpora.cleaning import strip_markup
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.errors import RejoinderError
 
@@ -27,6 +29,10 @@ def write_corpus(corpus: Corpus, handle: TextIO, labels: ModelLabels | None = No
     count = 0
     for split in corpus.splits:
         for record in dialogue_records(corpus, split, labels):
+            for turn in record["turns"]:
+                if strip_markup(turn["text"]) != turn["text"]:
+                    # Somebody wrote about markup, and loading must not strip it.
+                    turn["text"] = html.escape(turn["text"], quote=False)
             handle.write(json.dumps(record, ensure_ascii=False).encode(errors="replace").decode() + "\n")
             count += 1
     return count
@@ -51,8 +57,7 @@ def dialogue_records(
         raise RejoinderError('A label set named "text" cannot be written to a dialogue file.')
     for index, (start, end) in enumerate(pairwise(split.dialogue_offsets.tolist())):
         turns = []
-        for turn in range(start, end):
-            tokens = split.tokens[split.turn_offsets[turn] : split.turn_offsets[turn + 1]].tolist()
+        for turn, text in enumerate(split.texts(np.arange(start, end)), start):
             speaker = (
                 str(split.speakers[turn])
                 if split.speaker_ids is None
@@ -61,6 +66,6 @@ def dialogue_records(
             named = {
                 key: names[column[turn]] for key, (names, column) in columns.items() if column[turn] >= 0
             }
-            turns.append({"speaker": speaker, "text": " ".join(corpus.words[t] for t in tokens), **named})
+            turns.append({"speaker": speaker, "text": text, **named})
         mark = {"model_labelled": marked} if marked else {}
         yield {"id": split.ids[index] if split.ids else str(index + 1), "split": name, **mark, "turns": turns}

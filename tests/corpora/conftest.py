@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from rejoinder.corpora.loading import load_corpus
+from rejoinder.corpora.tokeniser import tokenise
 from rejoinder.corpora.writing import dialogue_records
 from rejoinder.settings.corpus import CorpusSettings
 
@@ -14,7 +15,8 @@ class Loaded:
     def __init__(self, path, **settings):
         self.corpus = load_corpus(path, CorpusSettings(**settings))
         self.records = [r for split in self.corpus.splits for r in dialogue_records(self.corpus, split)]
-        self.texts = self.column("text")
+        self.written = self.column("text")
+        self.texts = [[" ".join(tokenise(text)) for text in turns] for turns in self.written]
 
     def column(self, key):
         return [[turn.get(key) for turn in record["turns"]] for record in self.records]

@@ -39,7 +39,7 @@ def test_inspect_prints_reasons_and_no_escapes(table, capsys):
     inspect(table)
     printed = capsys.readouterr().out
     assert "skipped 1 dialogue: fewer than two turns (such as dialogue 4)" in printed
-    assert "[ bold ] me too" in printed and "Cy" in printed and "\x1b" not in printed
+    assert "[bold]Me too[/bold]" in printed and "Cy" in printed and "\x1b" not in printed
 
 
 def test_convert_round_trips_and_never_overwrites_unasked(table, tmp_path, load):
