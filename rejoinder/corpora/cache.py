@@ -23,7 +23,10 @@ from rejoinder.corpora.report import Note, Report
 from rejoinder.errors import RejoinderError
 from rejoinder.settings.corpus import CorpusSettings
 
-_ARRAYS = ("tokens", "turn_offsets", "dialogue_offsets", "speakers", "text", "text_offsets", "speaker_ids")
+_ARRAYS = (
+    *("tokens", "turn_offsets", "dialogue_offsets", "text", "text_offsets"),
+    *("speakers", "speaker_ids", "brief_ids", "trainable"),
+)
 logger = logging.getLogger("rejoinder")
 
 
@@ -90,6 +93,7 @@ def _write(corpus: Corpus, entry: Path) -> None:
             "words": corpus.words,
             "label_names": corpus.label_names,
             "speaker_names": corpus.speaker_names,
+            "briefs": corpus.splits["train"].brief_table,
             "model_labelled": corpus.model_labelled,
             "ids": {name: split.ids for name, split in corpus.splits.items()},
             "report": asdict(corpus.report),
@@ -114,6 +118,8 @@ def _open(name: str, entry: Path) -> Corpus | None:
                 **{field: mapped(f"{split}.{field}") for field in _ARRAYS},
                 labels={key: mapped(f"{split}.labels{index}") for index, key in enumerate(label_names)},
                 ids=ids,
+                speaker_table=saved["speaker_names"],
+                brief_table=saved["briefs"],
             )
             for split, ids in saved["ids"].items()
         }

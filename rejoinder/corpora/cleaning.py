@@ -27,6 +27,7 @@ class CleanTurn:
     tokens: list[str]
     speaker: str
     labels: Mapping[str, str]
+    trainable: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +82,8 @@ def _tokenised(dialogue: Dialogue, settings: CorpusSettings, report: Report, pla
         if not text.isascii():
             text = _SURROGATE.sub("\ufffd", text)
         if tokens := tokenise(text):
-            turns.append(CleanTurn(text.strip(), tokens, turn.speaker or "AB"[index % 2], turn.labels))
+            speaker = turn.speaker or "AB"[index % 2]
+            turns.append(CleanTurn(text.strip(), tokens, speaker, turn.labels, turn.trainable))
         else:
             report.skip("utterances", "no words once cleaned" if turn.text.strip() else "empty", place)
     return turns
@@ -89,7 +91,7 @@ def _tokenised(dialogue: Dialogue, settings: CorpusSettings, report: Report, pla
 
 def _fold(turns: list[CleanTurn]) -> list[CleanTurn]:
     folded = []
-    for _, run in groupby(turns, lambda turn: (turn.speaker, turn.labels)):
+    for _, run in groupby(turns, lambda turn: (turn.speaker, turn.labels, turn.trainable)):
         first, *rest = pieces = list(run)
         if rest:
             first.text = " ".join(piece.text for piece in pieces)

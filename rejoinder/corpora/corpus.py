@@ -1,7 +1,7 @@
 """A corpus's text and word tokens, in flat arrays that can be memory-mapped and batched by indexing."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 
@@ -32,7 +32,31 @@ class Split:
     ids: Sequence[str] = ()
     """[dialogues] the names that the source gave them."""
     speaker_ids: np.ndarray | None = None
-    """[turns] indices into `Corpus.speaker_names`."""
+    """[turns] indices into `speaker_table`."""
+    speaker_table: Sequence[str] = ()
+    brief_ids: np.ndarray | None = None
+    """[turns] indices into `brief_table`."""
+    brief_table: Sequence[str] = ()
+    trainable: np.ndarray | None = None
+    """[turns] bool: false for a turn that is only context. None means that all are true."""
+
+    def replies(self) -> np.ndarray:
+        """The turns to learn and to score: all but the openers and those that are only context."""
+        chosen = np.ones(len(self.speakers), bool) if self.trainable is None else self.trainable.copy()
+        chosen[self.dialogue_offsets[:-1]] = False
+        return np.flatnonzero(chosen)
+
+    def speaker_names(self, turns: np.ndarray) -> list[str]:
+        """Who said these turns."""
+        if self.speaker_ids is None:
+            return [str(number) for number in self.speakers[turns].tolist()]
+        return [self.speaker_table[index] for index in self.speaker_ids[turns].tolist()]
+
+    def briefs(self, turns: np.ndarray) -> list[str]:
+        """The brief of each turn's speaker, or "" for a speaker without one."""
+        if self.brief_ids is None:
+            return [""] * len(turns)
+        return [self.brief_table[index] for index in self.brief_ids[turns].tolist()]
 
     def texts(self, turns: np.ndarray) -> list[str]:
         """What was said in these turns. Tokenising a text gives the turn's tokens."""
@@ -51,16 +75,19 @@ class Split:
         turns, dialogue_offsets = _members(self.dialogue_offsets, chosen)
         tokens, turn_offsets = _members(self.turn_offsets, turns)
         text, text_offsets = _members(self.text_offsets, turns)
-        return Split(
-            self.tokens[tokens],
-            turn_offsets,
-            dialogue_offsets,
-            self.speakers[turns],
-            {name: column[turns] for name, column in self.labels.items()},
-            self.text[text],
-            text_offsets,
-            list(compress(self.ids, chosen)),
-            None if self.speaker_ids is None else self.speaker_ids[turns],
+        return replace(
+            self,
+            tokens=self.tokens[tokens],
+            turn_offsets=turn_offsets,
+            dialogue_offsets=dialogue_offsets,
+            speakers=self.speakers[turns],
+            labels={name: column[turns] for name, column in self.labels.items()},
+            text=self.text[text],
+            text_offsets=text_offsets,
+            ids=list(compress(self.ids, chosen)),
+            speaker_ids=None if self.speaker_ids is None else self.speaker_ids[turns],
+            brief_ids=None if self.brief_ids is None else self.brief_ids[turns],
+            trainable=None if self.trainable is None else self.trainable[turns],
         )
 
 
@@ -73,9 +100,10 @@ def _members(offsets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.nd
 @dataclass(frozen=True)
 class Corpus:
     name: str
-    """What loads it again: "starter", "dailydialog" or an absolute path."""
+    """What loads it again: "starter", "dailydialog", "hf:NAME" or an absolute path. Data that was passed
+    from Python has a description in angle brackets."""
     fingerprint: str
-    """Changes whenever the tokens, labels or splits do, and not when the files only move."""
+    """Changes whenever the tokens, labels, briefs, replies or splits do, and not when the files only move."""
     words: Sequence[str]
     """Every distinct token of every split."""
     label_names: Mapping[str, tuple[str, ...]]

@@ -17,9 +17,11 @@ SPLIT_SPELLINGS = {
 class Turn:
     text: str
     speaker: str | None = None
-    """None means that speakers alternate."""
+    """None means that speakers alternate, as "A" and "B"."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """By label set, such as {"act": "question", "emotion": "none"}."""
+    trainable: bool = True
+    """False for a turn that is only context, and never a reply to learn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,8 @@ class Dialogue:
     """Whether a speaker's consecutive turns are pieces of one, as in a transcript."""
     cut_turns: int = 0
     """Where it is a stretch of talk without real dialogue boundaries, the length to cut it to by default."""
+    briefs: Mapping[str, str] = field(default_factory=dict)
+    """By speaker, what only that speaker was told, such as a system message or a persona."""
 
 
 def split_named(value: object, place: str) -> str | None:

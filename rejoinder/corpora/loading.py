@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
+from typing import TypeAlias
 
 from tqdm import tqdm
 
@@ -25,6 +26,7 @@ from rejoinder.runtime.terminal import plain
 from rejoinder.settings.corpus import CorpusSettings
 
 BUILT_IN = ("starter", "dailydialog")
+CorpusSource: TypeAlias = str | Path
 logger = logging.getLogger("rejoinder")
 
 
@@ -32,7 +34,14 @@ class CorpusNotFound(RejoinderError):
     """The name is neither a built-in corpus nor a path that exists."""
 
 
-def load_corpus(name: str | Path, settings: CorpusSettings = CorpusSettings()) -> Corpus:  # noqa: B008
+def is_local(source: CorpusSource) -> bool:
+    """Whether the source is a path on disk, as against a built-in name, `hf:NAME` or data in memory."""
+    if isinstance(source, str):
+        return source not in BUILT_IN and not source.startswith("hf:")
+    return isinstance(source, Path)
+
+
+def load_corpus(name: CorpusSource, settings: CorpusSettings = CorpusSettings()) -> Corpus:  # noqa: B008
     """Loads "starter", "dailydialog", or a file, folder or archive. A `Path` is always taken as a path."""
     _check(settings)
     if name == "starter":

@@ -34,20 +34,22 @@ def pack(name: str, dialogues: Iterable[CleanDialogue], settings: CorpusSettings
         )
         raise RejoinderError(f"{name}: holds no dialogue of two or more turns.{skipped}")
     words = list(packer.words)
+    labels = {key: packer.label_column(source) for key, source in _label_sets(name, packer, settings).items()}
+    whole = packer.whole({key: column for key, (_, column) in labels.items()})
     layout = Layout(
-        tokens=np.frombuffer(packer.tokens, np.int32),
-        turn_offsets=np.frombuffer(packer.turn_offsets, np.int64),
-        dialogue_offsets=np.frombuffer(packer.dialogue_offsets, np.int64),
+        tokens=whole.tokens,
+        turn_offsets=whole.turn_offsets,
+        dialogue_offsets=whole.dialogue_offsets,
         letters=bare_spellings(words),
         ids=packer.ids,
         given=packer.given,
         sources=packer.sources,
         documents=packer.documents,
     )
-    labels = {key: packer.label_column(source) for key, source in _label_sets(name, packer, settings).items()}
-    columns = {key: column for key, (_, column) in labels.items()}
     parts = assign_splits(layout, settings, report)
-    splits = {split: _gather(packer, parts[split], columns) for split in SPLITS}
+    splits = {split: _gather(whole, parts[split]) for split in SPLITS}
+    report.note("kept", "briefs", "from system messages or personas", count=len(packer.briefs) - 1)
+    report.note("kept", "utterances", "as context, never as replies", count=packer.trainable.count(0))
     label_names = {key: names for key, (names, _) in labels.items()}
     marked = {name.lower() for name in packer.model_labelled}
     return Corpus(
@@ -56,7 +58,7 @@ def pack(name: str, dialogues: Iterable[CleanDialogue], settings: CorpusSettings
         words=words,
         label_names=label_names,
         splits=splits,
-        speaker_names=list(packer.speakers),
+        speaker_names=whole.speaker_table,
         model_labelled=tuple(key for key in label_names if key.lower() in marked),
         report=report,
     )
@@ -76,6 +78,10 @@ class _Packer:
         self.text = bytearray()
         self.text_offsets = array("q", [0])
         self.speaker_ids = array("i")
+        self.briefs = _numbering()
+        self.briefs[""]  # Number 0 is for speakers without a brief.
+        self.brief_ids = array("i")
+        self.trainable = bytearray()
         self.turn_offsets = array("q", [0])
         self.dialogue_offsets = array("q", [0])
         self.label_values: defaultdict[str, defaultdict[str, int]] = defaultdict(_numbering)
@@ -88,6 +94,7 @@ class _Packer:
         self.model_labelled: set[str] = set()
 
     def add(self, dialogue: CleanDialogue) -> None:
+        briefs = dialogue.origin.briefs
         for turn in dialogue.turns:
             for key, value in turn.labels.items():
                 self.labelled[key].extend((len(self.speaker_ids), self.label_values[key][value]))
@@ -96,12 +103,30 @@ class _Packer:
             self.text += turn.text.encode()
             self.text_offsets.append(len(self.text))
             self.speaker_ids.append(self.speakers[turn.speaker])
+            self.brief_ids.append(self.briefs[briefs.get(turn.speaker, "")] if briefs else 0)
+            self.trainable.append(turn.trainable)
         self.dialogue_offsets.append(len(self.speaker_ids))
         self.ids.append(dialogue.id)
         self.given.append(dialogue.origin.split)
         self.sources.append(dialogue.source)
         self.documents.append(dialogue.origin.document)
         self.model_labelled.update(dialogue.origin.model_labelled)
+
+    def whole(self, labels: Mapping[str, np.ndarray]) -> Split:
+        """Every dialogue in one split, whose speakers are numbered through the whole corpus."""
+        return Split(
+            tokens=np.frombuffer(self.tokens, np.int32),
+            turn_offsets=np.frombuffer(self.turn_offsets, np.int64),
+            dialogue_offsets=np.frombuffer(self.dialogue_offsets, np.int64),
+            speakers=np.frombuffer(self.speaker_ids, np.int32),
+            labels=labels,
+            text=np.frombuffer(self.text, np.uint8),
+            text_offsets=np.frombuffer(self.text_offsets, np.int64),
+            speaker_table=list(self.speakers),
+            brief_ids=np.frombuffer(self.brief_ids, np.int32),
+            brief_table=list(self.briefs),
+            trainable=np.frombuffer(self.trainable, bool),
+        )
 
     def label_column(self, key: str) -> tuple[tuple[str, ...], np.ndarray]:
         """The names in an order that does not depend on the order of the dialogues, and each turn's index."""
@@ -125,23 +150,15 @@ def _label_sets(name: str, packer: _Packer, settings: CorpusSettings) -> dict[st
     raise RejoinderError(f"{name}: {unknown('label set', settings.label, found)}")
 
 
-def _gather(packer: _Packer, parts: Sequence[Part], labels: Mapping[str, np.ndarray]) -> Split:
+def _gather(whole: Split, parts: Sequence[Part]) -> Split:
     """Takes the parts, and the gaps between them, as the dialogues of one split, and selects the parts."""
-    speakers = np.frombuffer(packer.speaker_ids, np.int32)
+    speakers = whole.speakers.data
     bounds = [0, *(turn for part in parts for turn in (part.start, part.end)), len(speakers)]
-    split = Split(
-        tokens=np.frombuffer(packer.tokens, np.int32),
-        turn_offsets=np.frombuffer(packer.turn_offsets, np.int64),
-        dialogue_offsets=np.array(bounds, np.int64),
-        speakers=speakers,
-        labels=labels,
-        text=np.frombuffer(packer.text, np.uint8),
-        text_offsets=np.frombuffer(packer.text_offsets, np.int64),
-    ).select(np.arange(1, 2 * len(parts), 2))
+    split = replace(whole, dialogue_offsets=np.array(bounds)).select(np.arange(1, 2 * len(parts), 2))
     local = array("i")
     for part in parts:
         seen: dict[int, int] = {}
-        local.extend([seen.setdefault(who, len(seen)) for who in packer.speaker_ids[part.start : part.end]])
+        local.extend([seen.setdefault(who, len(seen)) for who in speakers[part.start : part.end]])
     ids = [part.id for part in parts]
     return replace(split, speakers=np.array(local, np.int32), speaker_ids=split.speakers, ids=ids)
 
@@ -155,4 +172,9 @@ def _fingerprint(
         for values in (*layout, *split.labels.values()):
             digest.update(len(values).to_bytes(8))
             digest.update(values.data)
+        # Briefs and context-only turns count only where there are some, as stored models expect.
+        if split.brief_ids is not None and split.brief_ids.any():
+            digest.update(json.dumps(split.brief_table).encode() + split.brief_ids.tobytes())
+        if split.trainable is not None and not split.trainable.all():
+            digest.update(split.trainable.tobytes())
     return digest.hexdigest()[:32]

@@ -53,19 +53,17 @@ def dialogue_records(
             raise ValueError(f"{name} has {len(split.speakers)} turns but {len(labels.indices[name])} labels")
         columns[labels.name] = (labels.names, labels.indices[name])
         marked = sorted({*marked, labels.name})
-    if "text" in columns:
-        raise RejoinderError('A label set named "text" cannot be written to a dialogue file.')
+    for key in columns.keys() & {"text", "speaker", "weight"}:
+        raise RejoinderError(f'A label set named "{key}" cannot be written to a dialogue file.')
     for index, (start, end) in enumerate(pairwise(split.dialogue_offsets.tolist())):
-        turns = []
-        for turn, text in enumerate(split.texts(np.arange(start, end)), start):
-            speaker = (
-                str(split.speakers[turn])
-                if split.speaker_ids is None
-                else corpus.speaker_names[split.speaker_ids[turn]]
-            )
+        turns, members = [], np.arange(start, end)
+        speakers = split.speaker_names(members)
+        for turn, speaker, text in zip(range(start, end), speakers, split.texts(members), strict=True):
             named = {
                 key: names[column[turn]] for key, (names, column) in columns.items() if column[turn] >= 0
             }
-            turns.append({"speaker": speaker, "text": text, **named})
-        mark = {"model_labelled": marked} if marked else {}
-        yield {"id": split.ids[index] if split.ids else str(index + 1), "split": name, **mark, "turns": turns}
+            weight = {} if split.trainable is None or split.trainable[turn] else {"weight": 0}
+            turns.append({"speaker": speaker, "text": text, **named, **weight})
+        briefs = {who: brief for who, brief in zip(speakers, split.briefs(members), strict=True) if brief}
+        more = {key: value for key, value in (("model_labelled", marked), ("briefs", briefs)) if value}
+        yield {"id": split.ids[index] if split.ids else str(index + 1), "split": name, **more, "turns": turns}

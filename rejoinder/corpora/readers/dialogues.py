@@ -23,7 +23,14 @@ def read(file: File, settings: CorpusSettings, report: Report) -> Iterator[Dialo
             split=split_named(record.get("split"), place),
             source=scalar(record.get("source")),
             model_labelled=tuple(marked),
+            briefs=_briefs(record.get("briefs") or {}, place),
         )
+
+
+def _briefs(briefs: object, place: str) -> dict[str, str]:
+    if not isinstance(briefs, dict) or not all(isinstance(brief, str) for brief in briefs.values()):
+        raise RejoinderError(f'{place}: "briefs" must give a text for each speaker.')
+    return briefs
 
 
 def _labels(entry: dict[str, object], label: str | None) -> dict[str, str]:
@@ -43,4 +50,4 @@ def _turn(entry: object, settings: CorpusSettings, place: str, index: int) -> Tu
     if not isinstance(entry, dict) or not isinstance(entry.get("text"), str):
         raise RejoinderError(f'{place}: turn {index} must be a string, or an object with a "text" string.')
     labels = _labels(entry, settings.label)
-    return Turn(entry["text"], scalar(entry.get("speaker")), labels)
+    return Turn(entry["text"], scalar(entry.get("speaker")), labels, entry.get("weight") != 0)
