@@ -2,8 +2,11 @@
 
 import html
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
+from html.entities import html5
 from itertools import groupby, pairwise
 
 from rejoinder.corpora.dialogue import Dialogue
@@ -18,7 +21,12 @@ _STYLE_TAG = re.compile(
 _LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell half a character, which UTF-8 cannot hold.
-_ENTITY = re.compile(r"&(?:amp|quot|apos|lt|gt|nbsp|#\d{1,6}|#x[0-9a-fA-F]{1,5});")
+_ENTITY = re.compile(r"&(?:([A-Za-z]{2,8};)|#\d{1,6};|#x[0-9a-fA-F]{1,5};)")
+_PLACEHOLDER = re.compile(
+    r" ?(?:__(?:eo[uts]|silence|unk|null|start|end)__|\[(?:deleted|removed)(?: by \w+)?\]"
+    r"|<(?:silence|media omitted|end_of_turn)>|<\|(?:endoftext|im_end|eot_id|end)\|>)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(slots=True)
@@ -41,9 +49,24 @@ class CleanDialogue:
 def strip_markup(text: str) -> str:
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    if "<" in text:
+    if "_" in text or "[" in text or "<" in text:
+        text = _PLACEHOLDER.sub(_gap, text).replace("_comma_", ",").replace("_pipe_", "|")
         text = _STYLE_TAG.sub("", _LINE_BREAK.sub(" ", text))
-    return _ENTITY.sub(lambda match: html.unescape(match[0]), text) if "&" in text else text
+    return _ENTITY.sub(_character, text) if "&" in text else text
+
+
+def _gap(placeholder: re.Match[str]) -> str:
+    return " " if placeholder.string[placeholder.end() : placeholder.end() + 1].strip() else ""
+
+
+def _character(entity: re.Match[str]) -> str:
+    return html5.get(entity[1], entity[0]) if entity[1] else html.unescape(entity[0])
+
+
+@lru_cache(maxsize=1 << 12)
+def label_key(name: str) -> str:
+    """The same for labels, and for the names of label sets, that differ only in case or spacing."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).lower()) or name
 
 
 def clean(dialogues: Iterable[Dialogue], settings: CorpusSettings, report: Report) -> Iterator[CleanDialogue]:
@@ -76,7 +99,9 @@ def _tokenised(dialogue: Dialogue, settings: CorpusSettings, report: Report, pla
     for index, turn in enumerate(dialogue.turns):
         text = strip_markup(turn.text)
         if text != turn.text:
-            report.note("cleaned", "utterances", "HTML styling, entities or colour codes", place)
+            report.note(
+                "cleaned", "utterances", "HTML styling, entities, colour codes or placeholders", place
+            )
         if settings.drop_punctuation:
             text = without_punctuation(text)
         if not text.isascii():
@@ -89,9 +114,17 @@ def _tokenised(dialogue: Dialogue, settings: CorpusSettings, report: Report, pla
     return turns
 
 
+def _kind(turn: CleanTurn) -> tuple[str, bool, dict[str, str]]:
+    return (
+        turn.speaker,
+        turn.trainable,
+        {label_key(key): label_key(name) for key, name in turn.labels.items()},
+    )
+
+
 def _fold(turns: list[CleanTurn]) -> list[CleanTurn]:
     folded = []
-    for _, run in groupby(turns, lambda turn: (turn.speaker, turn.labels, turn.trainable)):
+    for _, run in groupby(turns, _kind):
         first, *rest = pieces = list(run)
         if rest:
             first.text = " ".join(piece.text for piece in pieces)

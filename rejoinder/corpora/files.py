@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -47,7 +48,8 @@ class File:
 
     @classmethod
     def at(cls, path: str | Path, name: str | None = None, encoding: str | None = None) -> "File":
-        return cls(name or Path(path).name, str(path), lambda: Path(path).open("rb"), encoding)
+        found = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for "~nobody")
+        return cls(name or found.name, str(path), lambda: found.open("rb"), encoding)
 
     @cached_property
     def path(self) -> PurePosixPath:

@@ -13,23 +13,26 @@ from rejoinder.corpora.readers import (
     convokit,
     cornell,
     dailydialog,
-    dialogues,
-    messages,
     opus,
+    parlai,
     subtitles,
     tables,
     text,
+    whatsapp,
 )
+from rejoinder.corpora.readers.fields import header_score
 from rejoinder.corpora.readers.sheets import best_delimiter
 from rejoinder.corpora.report import Report
 from rejoinder.errors import RejoinderError, unknown
 from rejoinder.settings.corpus import CorpusSettings
 
 FILE_READERS: dict[str, Callable[[File, CorpusSettings, Report], Iterator[Dialogue]]] = {
-    "dialogues": dialogues.read,
-    "messages": messages.read,
+    "dialogues": tables.read_json,
+    "messages": tables.read_json,
     "table": tables.read,
     "text": text.read,
+    "parlai": parlai.read,
+    "whatsapp": whatsapp.read,
     "subtitles": subtitles.read,
     "opus": opus.read,
     "callhome": callhome.read,
@@ -46,7 +49,7 @@ DOCUMENTATION = "documentation"
 """Why a readme or a licence is skipped, which nobody needs to be told on every load."""
 
 _SUFFIXES = {
-    **dict.fromkeys([".csv", ".tsv", ".xlsx", ".xlsm"], "table"),
+    **dict.fromkeys([".csv", ".tsv", ".xlsx", ".xlsm", ".parquet"], "table"),
     **dict.fromkeys([".srt", ".vtt", ".ass", ".ssa"], "subtitles"),
     ".xml": "opus",
     ".cha": "chat",
@@ -54,21 +57,27 @@ _SUFFIXES = {
 _ALIASES = {
     **{suffix[1:]: name for suffix, name in _SUFFIXES.items()},
     **{"jsonl": "dialogues", "sharegpt": "messages", "txt": "text", "opensubtitles": "opus"},
+    **{"json": "dialogues", "personachat": "parlai"},
 }
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".parquet", ".arrow", ".doc", ".docx", ".pdf", ".7z", ".rar")
-_PAPERWORK = re.compile(r"(?:readme|licen[cs]e|copying|changelog|citation|info)(?:[._-].*)?")
+_UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".arrow", ".doc", ".docx", ".pdf", ".7z", ".rar")
+_MARKUP_SUFFIXES = (".yml", ".yaml", ".toml", ".html", ".htm", ".rtf", ".aiml", ".eaf", ".textgrid", ".ttml")
+_PAPERWORK = re.compile(
+    r"(?:0*readme|licen[cs]e|copying|changelog|citation|info|requirements|0metadata|0types)(?:[._-].*)?"
+)
 _JSON_KEYS = {
     "dialogues": re.compile(r'"turns"\s*:\s*\['),
     "messages": re.compile(r'"(?:messages|conversations?)"\s*:\s*\[|"role"\s*:'),
-    "convokit": re.compile(r'"reply[-_]to"\s*:'),
-    "dailydialog": re.compile(r'"dialogue"\s*:\s*\['),
+    "convokit": re.compile(r'(?s)\A(?=.*"reply[-_]to"\s*:)(?=.*"(?:conversation_id|root)")(?=.*"id")'),
+    "dailydialog": re.compile(r'\A\{[^\n]*"dialogue": ?\[\{"(?:emotion|act)"|\A\{"fold"'),
 }
+_JSON_OPENING = re.compile(r'(?:\[\s*)*\{\s*"')
+_JSON_RECORDS = re.compile(r'\[|\{[^\n]*\}\s*\n\{|\{\s*"[^"]*"\s*:\s*(?:\[|\{\s*"goal")')
 _OPENINGS = {
     "dailydialog": re.compile(r"[^\n]*__eou__ *$", re.MULTILINE),
     "subtitles": re.compile(r"WEBVTT|\[Script Info\]|(?:\d+\s+)?\d+:\d\d:\d\d[,.]\d+ *-->"),
     "opus": re.compile(r"<\?xml|<document\b"),
     "chat": re.compile(r"@(?:UTF8|Begin)\b"),
+    "parlai": parlai.OPENING,
     "callhome": re.compile(rf"(?:#.*\s++)*+{callhome.TIMED_LINE.pattern}"),
 }
 
@@ -120,7 +129,7 @@ def _account_for(files: Sequence[File], formats: dict[str, str], report: Report)
         name = formats.get(file.name)
         if name and file.was_read:
             report.formats[name] = report.formats.get(name, 0) + 1
-        elif _PAPERWORK.fullmatch(file.path.stem) and file.path.suffix in ("", ".txt", ".md", ".rst"):
+        elif _PAPERWORK.fullmatch(file.path.stem) and file.path.suffix in ("", ".txt", ".md", ".rst", ".cdc"):
             report.skip("files", DOCUMENTATION, file.name)
         else:
             reason = f"not needed to read the {name} format" if name else "not in a dialogue format"
@@ -149,16 +158,23 @@ def _recognise(file: File, forced: str | None, alone: bool, settings: CorpusSett
         return forced or _SUFFIXES[suffix]
     if suffix in _UNREAD_SUFFIXES and alone:
         raise RejoinderError(f"{file.place}: {suffix} files are not read. Save it as xlsx, CSV, text or zip.")
-    head = file.head().lstrip()
-    if suffix in _JSON_SUFFIXES:
-        # Left to the reader of dialogue files, whose error gives the line and what it lacks.
-        return _by_json_keys(head) or ("dialogues" if alone or suffix != ".json" else None)
-    if head.startswith(("{", "[")) and (name := _by_json_keys(head)):
-        return name
+    if suffix in _MARKUP_SUFFIXES and alone:
+        raise RejoinderError(
+            f"{file.place}: {suffix[1:].upper()} is not read, as its markup would be learnt as speech. "
+            "Save it as JSON Lines or a table, or pass --format text to read every line as an utterance."
+        )
+    head = file.head().lstrip("\ufeff").lstrip()
+    if suffix in tables.JSON_SUFFIXES or _JSON_OPENING.match(head):
+        # Among other files, a .json that names no field of dialogue is a schema or a configuration.
+        named = header_score(re.findall(r'"([^"\\]{1,40})"\s*:', head), settings) > 1
+        is_records = alone or suffix in (".jsonl", ".ndjson") or (named and _JSON_RECORDS.match(head))
+        return _by_json_keys(head) or ("dialogues" if is_records else None)
     if name := next((name for name, opening in _OPENINGS.items() if opening.match(head)), None):
         return name
     if not (alone or suffix == ".txt"):
         return None
+    if whatsapp.is_export(head):
+        return "whatsapp"
     score, delimiter = best_delimiter(head.splitlines()[:5], settings)
     # "Name, message" could be something said; a tab or a third column name could hardly be.
     is_table = settings.text_column or score >= (3 if delimiter == "," else 2)

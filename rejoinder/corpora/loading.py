@@ -1,12 +1,15 @@
 """From a corpus's name or path to its tokenised splits."""
 
+import gc
 import io
+import json
 import logging
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from tqdm import tqdm
 
@@ -20,13 +23,20 @@ from rejoinder.corpora.download import fetch_dailydialog
 from rejoinder.corpora.files import File
 from rejoinder.corpora.formats import DOCUMENTATION, companions, format_named, read_dialogues
 from rejoinder.corpora.packing import pack
+from rejoinder.corpora.readers import records
+from rejoinder.corpora.readers.arrow import dataset_tables, open_dataset
 from rejoinder.corpora.report import Report
 from rejoinder.errors import RejoinderError
 from rejoinder.runtime.terminal import plain
 from rejoinder.settings.corpus import CorpusSettings
 
+if TYPE_CHECKING:
+    from datasets import Dataset, DatasetDict
+
 BUILT_IN = ("starter", "dailydialog")
-CorpusSource: TypeAlias = str | Path
+CorpusSource: TypeAlias = Union[
+    str, Path, Sequence[Mapping[str, Any] | Sequence[Any]], "Dataset", "DatasetDict"
+]
 logger = logging.getLogger("rejoinder")
 
 
@@ -38,19 +48,24 @@ def is_local(source: CorpusSource) -> bool:
     """Whether the source is a path on disk, as against a built-in name, `hf:NAME` or data in memory."""
     if isinstance(source, str):
         return source not in BUILT_IN and not source.startswith("hf:")
-    return isinstance(source, Path)
+    return isinstance(source, os.PathLike)
 
 
 def load_corpus(name: CorpusSource, settings: CorpusSettings = CorpusSettings()) -> Corpus:  # noqa: B008
-    """Loads "starter", "dailydialog", or a file, folder or archive. A `Path` is always taken as a path."""
+    """Loads "starter", "dailydialog", "hf:NAME", a file, folder or archive, a Hugging Face data set, or a
+    list of dialogues. A `Path` is always taken as a path."""
     _check(settings)
-    if name == "starter":
+    if not isinstance(name, str | os.PathLike):
+        corpus = _load_data(name, settings)
+    elif is_local(name):
+        path = _existing(os.fspath(name))
+        corpus = _load_path(str(path), path, settings)
+    elif name == "starter":
         corpus = _load_starter(settings)
     elif name == "dailydialog":
         corpus = _load_path("dailydialog", fetch_dailydialog(), settings)
     else:
-        path = _existing(name)
-        corpus = _load_path(str(path), path, settings)
+        corpus = _load_named_dataset(str(name).removeprefix("hf:"), settings)
     _announce(corpus.report)
     return replace(corpus, reading=settings)
 
@@ -83,18 +98,19 @@ def _check(settings: CorpusSettings) -> None:
         raise RejoinderError("--silence-seconds must be above 0.")
 
 
-def _existing(name: str | Path) -> Path:
+def _existing(name: str) -> Path:
     try:
         path = Path(name).expanduser().absolute()
-        if str(name) and path.exists():
+        if name and path.exists():
             return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         beside = [str(Path(name).with_name(other.name)) for other in path.parent.glob("*")] if name else []
     except (OSError, RuntimeError, ValueError) as error:
-        raise CorpusNotFound(f"The corpus {str(name)!r} cannot be opened: {error}") from error
-    close = get_close_matches(str(name), [*BUILT_IN, *beside], n=1, cutoff=0.8)
+        raise CorpusNotFound(f"The corpus {name!r} cannot be opened: {error}") from error
+    close = get_close_matches(name, [*BUILT_IN, *beside], n=1, cutoff=0.8)
     hint = f"Did you mean {close[0]!r}? " if close else ""
     raise CorpusNotFound(
-        f"There is no corpus at {str(name)!r}. {hint}Give starter, dailydialog, or a file, folder or archive."
+        f"There is no corpus at {name!r}. {hint}"
+        "Give starter, dailydialog, hf:NAME, or a file, folder or archive."
     )
 
 
@@ -117,8 +133,63 @@ def _load_path(name: str, path: Path, settings: CorpusSettings) -> Corpus:
     return replace(corpus, files=tuple(Path(file.place) for file in found))
 
 
+def _load_named_dataset(name: str, settings: CorpusSettings) -> Corpus:
+    folder = Path(os.path.expanduser(name))  # noqa: PTH111
+    on_disk = bool(name) and folder.is_dir()
+    name = str(folder.resolve()) if on_disk else name
+    parts = _parts(open_dataset(name))
+    arrays = [
+        File.at(file["filename"], f"{split}/{index}")
+        for split, dataset in parts.items()
+        for index, file in enumerate(dataset.cache_files)
+    ]
+
+    def prepare() -> Corpus:
+        return _from_tables(f"hf:{name}", dataset_tables(f"hf:{name}", parts), settings)
+
+    corpus = cached(f"hf:{name}", cache_key(arrays, settings), prepare) if arrays else prepare()
+    return replace(corpus, files=tuple(Path(file.place) for file in files_on_disk(folder)) if on_disk else ())
+
+
+def _parts(dataset: Any) -> Mapping[str, Any]:
+    return dataset if isinstance(dataset, Mapping) else {"": dataset}
+
+
+def _load_data(data: object, settings: CorpusSettings) -> Corpus:
+    if isinstance(data, list | tuple):
+        name = "<list of dialogues>"
+        return _from_tables(name, [records.Table(f"{name}, item", _as_json(data, name))], settings)
+    if not all(hasattr(part, "cache_files") for part in _parts(data).values()):
+        raise RejoinderError(
+            "A corpus is a name, a path, a list of dialogues, or a datasets.Dataset or DatasetDict, "
+            f"not a {type(data).__name__}."
+        )
+    return _from_tables("<data set>", dataset_tables("<data set>", _parts(data)), settings)
+
+
+def _as_json(items: Sequence[object], name: str) -> Iterator[tuple[int, Any]]:
+    """Through JSON, so that tuples, NumPy's values and numbers as keys read as they would from a file."""
+    for number, item in enumerate(items, 1):
+        try:
+            yield number, json.loads(json.dumps(item, default=lambda value: value.tolist()))
+        except (AttributeError, TypeError, ValueError) as error:
+            raise RejoinderError(f"{name}, item {number}: holds something other than JSON data.") from error
+
+
+def _from_tables(name: str, tables: Iterable[records.Table], settings: CorpusSettings) -> Corpus:
+    report = Report()
+    dialogues = (dialogue for table in tables for dialogue in records.read(table, settings, report))
+    return _prepare(name, dialogues, settings, report)
+
+
 def _prepare(name: str, dialogues: Iterable[Dialogue], settings: CorpusSettings, report: Report) -> Corpus:
     # None leaves it to tqdm, which draws only on a terminal.
     disable = None if logger.isEnabledFor(logging.INFO) else True
-    with tqdm(dialogues, "Reading", unit=" dialogues", delay=1, leave=False, disable=disable) as progress:
-        return pack(name, clean(progress, settings, report), settings, report)
+    # Reading makes millions of small objects and hardly any cycles, so the collector can run rarely.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        with tqdm(dialogues, "Reading", unit=" dialogues", delay=1, leave=False, disable=disable) as progress:
+            return pack(name, clean(progress, settings, report), settings, report)
+    finally:
+        gc.set_threshold(*thresholds)

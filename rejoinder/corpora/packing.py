@@ -10,7 +10,7 @@ from itertools import count
 
 import numpy as np
 
-from rejoinder.corpora.cleaning import CleanDialogue
+from rejoinder.corpora.cleaning import CleanDialogue, label_key
 from rejoinder.corpora.corpus import Corpus, Split
 from rejoinder.corpora.dialogue import SPLITS
 from rejoinder.corpora.readers.dailydialog import ACTS, EMOTIONS
@@ -19,6 +19,7 @@ from rejoinder.corpora.splitting import Layout, Part, assign_splits, bare_spelli
 from rejoinder.errors import RejoinderError, unknown
 from rejoinder.settings.corpus import CorpusSettings
 
+MAX_LABEL_SETS = 64
 _USUAL_ORDER = {name: rank for rank, name in enumerate(ACTS + EMOTIONS)}
 
 
@@ -27,14 +28,11 @@ def pack(name: str, dialogues: Iterable[CleanDialogue], settings: CorpusSettings
     for dialogue in dialogues:
         packer.add(dialogue)
     if not packer.ids:
-        skipped = "".join(
-            f" Skipped {note.unit}: {note.count:,} ({note.reason})."
-            for note in report.notes
-            if note.action == "skipped"
-        )
-        raise RejoinderError(f"{name}: holds no dialogue of two or more turns.{skipped}")
+        raise RejoinderError(f"{name}: holds no dialogue of two or more turns. {report.summary()}".strip())
     words = list(packer.words)
-    labels = {key: packer.label_column(source) for key, source in _label_sets(name, packer, settings).items()}
+    labels = {
+        key: packer.label_column(keys) for key, keys in _label_sets(name, packer, settings, report).items()
+    }
     whole = packer.whole({key: column for key, (_, column) in labels.items()})
     layout = Layout(
         tokens=whole.tokens,
@@ -51,7 +49,7 @@ def pack(name: str, dialogues: Iterable[CleanDialogue], settings: CorpusSettings
     report.note("kept", "briefs", "from system messages or personas", count=len(packer.briefs) - 1)
     report.note("kept", "utterances", "as context, never as replies", count=packer.trainable.count(0))
     label_names = {key: names for key, (names, _) in labels.items()}
-    marked = {name.lower() for name in packer.model_labelled}
+    marked = set(map(label_key, packer.model_labelled))
     return Corpus(
         name=name,
         fingerprint=_fingerprint(words, label_names, splits),
@@ -59,7 +57,7 @@ def pack(name: str, dialogues: Iterable[CleanDialogue], settings: CorpusSettings
         label_names=label_names,
         splits=splits,
         speaker_names=whole.speaker_table,
-        model_labelled=tuple(key for key in label_names if key.lower() in marked),
+        model_labelled=tuple(key for key in label_names if label_key(key) in marked),
         report=report,
     )
 
@@ -98,7 +96,7 @@ class _Packer:
         for turn in dialogue.turns:
             for key, value in turn.labels.items():
                 self.labelled[key].extend((len(self.speaker_ids), self.label_values[key][value]))
-            self.tokens.extend(map(self.words.__getitem__, turn.tokens))
+            self.tokens.fromlist(list(map(self.words.__getitem__, turn.tokens)))
             self.turn_offsets.append(len(self.tokens))
             self.text += turn.text.encode()
             self.text_offsets.append(len(self.text))
@@ -128,26 +126,46 @@ class _Packer:
             trainable=np.frombuffer(self.trainable, bool),
         )
 
-    def label_column(self, key: str) -> tuple[tuple[str, ...], np.ndarray]:
-        """The names in an order that does not depend on the order of the dialogues, and each turn's index."""
-        values = self.label_values[key]
-        names = tuple(sorted(values, key=lambda name: (_USUAL_ORDER.get(name, len(_USUAL_ORDER)), name)))
-        rank = np.argsort([values[name] for name in names])
-        turns, numbers = np.frombuffer(self.labelled[key], np.int32).reshape(-1, 2).T
+    def label_column(self, keys: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
+        """The names in an order that does not depend on the order of the dialogues, and each turn's index.
+
+        `keys` are the spellings of one label set.
+        """
+        spellings = _spellings(name for key in keys for name in self.label_values[key])
+        names = tuple(sorted(spellings, key=lambda name: (_USUAL_ORDER.get(name, len(_USUAL_ORDER)), name)))
+        ranks = {spelling: rank for rank, name in enumerate(names) for spelling in spellings[name]}
         column = np.full(len(self.speaker_ids), -1, np.int32)
-        column[turns] = rank[numbers]
+        for key in keys:
+            turns, numbers = np.frombuffer(self.labelled[key], np.int32).reshape(-1, 2).T
+            column[turns] = np.array([ranks[name] for name in self.label_values[key]])[numbers]
         return names, column
 
 
-def _label_sets(name: str, packer: _Packer, settings: CorpusSettings) -> dict[str, str]:
-    """The label sets to keep: each one's name in the corpus, and in the files."""
-    found = sorted(packer.label_values)
+def _spellings(names: Iterable[str]) -> dict[str, list[str]]:
+    """Names that differ only in case or spacing, under the usual one among them or else the first."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[label_key(name)].append(name)
+    return {key if key in _USUAL_ORDER and key in group else group[0]: group for key, group in groups.items()}
+
+
+def _label_sets(name: str, packer: _Packer, settings: CorpusSettings, report: Report) -> dict[str, list[str]]:
+    """The label sets to keep: each one's name in the corpus, and its spellings in the files."""
+    found = {
+        "act" if label_key(key) == "act" else key: keys
+        for key, keys in _spellings(packer.label_values).items()
+    }
     if settings.label is None:
-        return {key: key for key in found}
-    for key in [settings.label, *found]:
-        if key in found and key.lower() == settings.label.lower():
-            return {settings.label: key}
-    raise RejoinderError(f"{name}: {unknown('label set', settings.label, found)}")
+        # Each set takes a column as long as the corpus, however few turns have it.
+        uses = {key: sum(len(packer.labelled[spelling]) for spelling in keys) for key, keys in found.items()}
+        kept = sorted(found, key=lambda key: (key != "act", -uses[key]))[:MAX_LABEL_SETS]
+        reason = f"rarer than the {MAX_LABEL_SETS} that are kept; --label chooses any"
+        report.skip("label sets", reason, count=len(found) - len(kept))
+        return {key: found[key] for key in sorted(kept)}
+    for key, keys in found.items():
+        if label_key(key) == label_key(settings.label):
+            return {settings.label: keys}
+    raise RejoinderError(f"{name}: {unknown('label set', settings.label, sorted(found)[:MAX_LABEL_SETS])}")
 
 
 def _gather(whole: Split, parts: Sequence[Part]) -> Split:

@@ -41,5 +41,11 @@ class Report:
         if place and len(note.examples) < _EXAMPLES and place not in note.examples:
             note.examples.append(place)
 
+    def summary(self) -> str:
+        """How the files were read and what was done to them, in a few sentences for a message."""
+        formats = [f"Read as {', '.join(self.formats)}."] if self.formats else []
+        notes = [f"{n.action.capitalize()} {n.unit}: {n.count:,} ({n.reason})." for n in self.notes]
+        return " ".join(formats + notes)
+
     def skip(self, unit: str, reason: str, place: str = "", count: int = 1) -> None:
         self.note("skipped", unit, reason, place, count)

@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 
 import regex
 
@@ -57,9 +58,7 @@ def tokenise(text: str) -> list[str]:
     >>> tokenise("I ’ m right.But don't go!")
     ["i'm", 'right', '.', 'but', "don't", 'go', '!']
     """
-    tokens: list[str] = []
-    for chunk in _normalised(text.lower()).split():
-        tokens += _scan(chunk)
+    tokens = list(chain.from_iterable(map(_scan, _normalised(text.lower()).split())))
     return _join_contractions(tokens) if "'" in tokens or "n't" in tokens else tokens
 
 

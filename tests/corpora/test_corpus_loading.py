@@ -149,3 +149,10 @@ def test_limits(save, monkeypatch, module, limit, name, content):
 def test_damaged_and_binary_files_are_named(save, name):
     with pytest.raises(RejoinderError, match=name):
         load_corpus(save(name, gzip.compress(CONTENT.encode(), mtime=0)[:60]))
+
+
+def test_a_path_may_start_at_home(save, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    path = save("d.jsonl", CONTENT)
+    assert load_corpus("~/d.jsonl").files == (path,)
+    assert files.read_lines("~/d.jsonl") == CONTENT.splitlines()

@@ -75,7 +75,7 @@ def test_formats_and_encodings_give_one_scene(read, name, content, encoding):
     saved = content.replace("♪", "#" if encoding == "cp1252" else "♪").replace("\nla la #", "")
     scene = read(name, saved.replace("\n", "\r\n").encode(encoding))
     assert scene.texts == [SCENE]
-    assert scene.column("speaker") == [list("ABAB")]
+    assert scene.column("speaker") == [["Ana", "Ben", "A", "B"] if name == "a.vtt" else list("ABAB")]
 
 
 def test_every_cue_is_accounted_for(read):
@@ -145,3 +145,50 @@ def test_plain_text(read):
 def test_malformed_files_are_named(read, name, content, message):
     with pytest.raises(RejoinderError, match=message):
         read(name, content)
+
+
+def vtt(*cues):
+    return "WEBVTT\n\n" + "".join(
+        f"00:0{n}.000\t-->\t00:0{n + 1}.000\n{cue}\n\n" for n, cue in enumerate(cues)
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "turns"),
+    [
+        (vtt("Is &lt;b&gt; &amp;lt; fine&lrm;?", "&gt;&gt; Caf&eacute;."), ["Is <b> &lt; fine?", "Café."]),
+        (vtt("<v Al>Tea", "<v.loud Bo>Yes.", "<v\tBo>Now.</v> <v Al>Fine."), ["Tea", "Yes. Now.", "Fine."]),
+        (vtt("Al Li: Tea", "Bo: Yes.", "Bo: Now."), ["Tea", "Yes. Now."]),
+        (vtt("Tea?\n\nNOTE\nat 00:01.000 --> late", "Yes.\n\nSTYLE\n::cue {}"), ["Tea?", "Yes."]),
+        (vtt("\nTea?", " \n<i.x>Yes</i>, <ruby>茶<rt>cha</ruby>."), ["Tea?", "Yes, 茶."]),
+        (
+            vtt(" \nhot<00:00.500><c> tea</c>", "hot tea\n ", "hot tea\nyes", "yes\n ", "yes\nnow"),
+            ["hot tea", "yes", "now"],
+        ),
+        (vtt("Is it", "Is it hot?", "Yes,", "Yes, very."), ["Is it hot?", "Yes, very."]),
+        (vtt("Tea?", "No.", "No.", "Why?"), ["Tea?", "No.", "No.", "Why?"]),
+        (srt("Room?", "12", "- Floor?", "It is\n3"), ["Room?", "12", "Floor?", "It is 3"]),
+        (srt("Year?", "1999", "Yes.").replace("\n", "\n\n"), ["Year?", "1999 Yes."]),
+        ("0:00:01,0 --> 0:00:02,0\nIn\n1999\n\n0:00:03,0 --> 0:00:04,0\n- Yes.", ["In 1999", "Yes."]),
+        (
+            srt("Vi åker -", "- i dag till-", "-Lund.", "-Bra.\n-Ja."),
+            ["Vi åker i dag till Lund.", "Bra.", "Ja."],
+        ),
+        (srt("But I-", "- Hush.", "Well--", "no."), ["But I-", "Hush.", "Well--", "no."]),
+        (
+            srt("行くの？", "うん", "明日は→", "雨だよ", "『本当？』"),
+            ["行くの？", "うん", "明日は 雨だよ", "『本当？』"],
+        ),
+        (srt("今日は", "晴れです｡", "そうですね。"), ["今日は 晴れです｡", "そうですね。"]),
+        (srt("\u202b- أين؟\u202c", "هنا،", "في البيت", "حسنا"), ["أين؟", "هنا، في البيت", "حسنا"]),
+        (srt(".تعال -\n.لا -", "ٹھیک ہے۔", "Πού;", "Εδώ."), ["تعال.", "لا.", "ٹھیک ہے۔", "Πού;", "Εδώ."]),
+        (
+            "[Script Info]\n[V4+ Styles]\nFormat: Name, Fontname\n[Events]\nFormat: End, Text, Start\n"
+            + "Dialogue: 0:00:04.00,{\\p1}m 0 0{\\p0}Yes, now.,0:00:03.00\n" * 2
+            + "Dialogue: 0:00:02.00,Tea?,0:00:01.00\n",
+            ["Tea?", "Yes, now."],
+        ),
+    ],
+)
+def test_no_markup_leaks_and_no_speech_is_lost(read, content, turns):
+    assert read("a.txt", content, dialogue_turns=0).written == [turns]

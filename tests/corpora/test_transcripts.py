@@ -63,3 +63,23 @@ def test_chat_keeps_only_what_was_said(read, name):
 def test_a_broken_chat_line_is_named(read):
     with pytest.raises(RejoinderError, match=r"play\.cha, line 7"):
         read("play.cha", CHAT.replace("*CHI:\t0", "CHI 0"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "so we go . •10_900•",
+        'so we go . \x15%snd:"a"_10_900\x15',
+        "+≈ ⌈2so⌉2 ⁎we⁎ ∬go::∬ ⇘ . 10_900",
+        "∙hhh ◉so◉ (0.4) §w:e§ ∮go∮= .",
+        "&{l=laughs Ϋso we &}l=laughs ⁇go⁇ ∞ .",
+    ],
+)
+def test_chat_bullets_and_conversation_analysis_marks(read, line):
+    assert read("a.cha", f"*AAA:\t{line}\n*BBB:\tyes .\n").written == [["so we go .", "yes ."]]
+
+
+def test_a_talkbank_folder(save, load):
+    save("bank/0metadata.cdc", "@UTF8\nTitle:\tPlay\n")
+    folder = save("bank/play.cha", CHAT.replace("%mor", "*:\t(1.5)\n\tmore\n%mor")).parent
+    assert load(folder).column("speaker") == [["MOT", "CHI"]]

@@ -11,17 +11,23 @@ from rejoinder.errors import RejoinderError
 from rejoinder.settings.corpus import CorpusSettings
 
 MAX_BRACKETS = 500
-_SPEAKER_LINE = re.compile(r"\*([^\s:]+):(.*)")
+_SPEAKER_LINE = re.compile(r"\*([^\s:]*):(.*)")
 _UNINTELLIGIBLE = frozenset(["xxx", "yyy", "www", "xx", "yy"])
-_EVENT = re.compile(r"&[=*][^\s<>]+")
-"""A laugh or gesture, or another speaker's interjection."""
-_PROSODY = re.compile(r"[⌈⌉⌊⌋↑↓⇗↗→↘⇘∙∆∇°▔▁☺≈≋‡„]")
+_EVENT = re.compile(
+    r"&[=*{}][^\s<>]+|[\x15•·](?:%\w+:[^\x15•·]*|\d+_\d+-?)[\x15•·]|(?<!\S)\d+_\d+(?=\n)|[⌈⌉⌊⌋][2-9]?"
+)
+"""A laugh or gesture, another speaker's interjection, a media bullet, or an overlap mark."""
+_PROSODY = re.compile(
+    r"(?<!\S)[∙.]h+\b|(?<=\w):+|[↑↓↕↻⇗↗→↘⇘∞≡∙•∆∇°▔▁☺♋⁎⁑⁇◉§∮∬∾⤇⤆≈≋‡„=<>]|Ϋ(?![Ά-ώ])|(?<![Ά-ώ])Ἡ"
+)
+"""The marks of conversation analysis: breath, lengthening, pitch, pace and voice quality."""
 
 
 def read(file: File, settings: CorpusSettings, report: Report) -> Iterator[Dialogue]:
     import pylangacq
 
-    tiers = "".join(f"*{speaker}:\t{' '.join(lines)}\n" for speaker, lines in _main_tiers(file))
+    # A line without a speaker holds a pause.
+    tiers = "".join(f"*{speaker}:\t{' '.join(lines)}\n" for speaker, lines in _main_tiers(file) if speaker)
     tiers = _EVENT.sub("", tiers)
     try:
         # Strict parsing refuses real TalkBank files.

@@ -1,43 +1,40 @@
-"""ConvoKit folders, whose conversations are reply trees with lines in any order.
-
-Each branch of a tree becomes a dialogue. It repeats only a few turns from above its fork: whole paths
-from the root would train on the top of a busy thread once for every leaf.
-"""
+"""ConvoKit folders, whose conversations are reply trees with lines in any order."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rejoinder.corpora.dialogue import SPLIT_SPELLINGS, Dialogue, Turn
 from rejoinder.corpora.files import File, parse_json
-from rejoinder.corpora.readers.records import records, requested_labels, scalar
+from rejoinder.corpora.readers.fields import is_bad, record_of, requested_labels, scalar
+from rejoinder.corpora.readers.json_files import json_table
+from rejoinder.corpora.readers.trees import Post, branches
 from rejoinder.corpora.report import Report
 from rejoinder.errors import RejoinderError
 from rejoinder.settings.corpus import CorpusSettings
 
 NAMES = ("utterances.jsonl", "utterances.json")
-_REPEATED_TURNS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class _Post:
-    id: str
-    parent: str | None
-    turn: Turn
+class _Line(NamedTuple):
     time: float
+    post: Post
     film: str | None
-    place: str
 
 
 def read(files: Sequence[File], settings: CorpusSettings, report: Report) -> Iterator[Dialogue]:
     by_path = {file.path: file for file in files}
     for file in [file for file in files if file.path.name in NAMES] or files:
         splits = _given_splits(by_path.get(file.path.with_name("conversations.json")))
-        for name, posts in _conversations(file, settings, report).items():
-            source = f"{file.name}/{next(iter(posts.values())).film or name}"
-            for number, branch in enumerate(_branches(posts, report)):
-                turns = tuple(post.turn for post in branch)
+        for name, by_id in _conversations(file, settings, report).items():
+            lines = list(by_id.values())
+            source = f"{file.name}/{lines[0].film or name}"
+            is_tree = any(line.post.parent for line in lines)
+            lines.sort(key=lambda line: (line.time, line.post.id if is_tree else ""))
+            posts = [line.post for line in lines]
+            threads = (branch for _, branch in branches(posts, report)) if is_tree else [posts]
+            for number, thread in enumerate(threads):
+                turns = tuple(post.turn for post in thread)
                 yield Dialogue(turns, f"{name}/{number}" if number else name, splits.get(name), source)
 
 
@@ -51,10 +48,11 @@ def _object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _conversations(file: File, settings: CorpusSettings, report: Report) -> dict[str, dict[str, _Post]]:
-    conversations: dict[str, dict[str, _Post]] = defaultdict(dict)
-    for place, _, record in records(file):
-        fields = _object(record)
+def _conversations(file: File, settings: CorpusSettings, report: Report) -> dict[str, dict[str, _Line]]:
+    conversations: dict[str, dict[str, _Line]] = defaultdict(dict)
+    table = json_table(file)
+    for number, record in table.records:
+        fields, place = _object(record), f"{table.place} {number}"
         name, conversation = (
             scalar(fields.get("id")),
             scalar(fields.get("conversation_id", fields.get("root"))),
@@ -63,38 +61,12 @@ def _conversations(file: File, settings: CorpusSettings, report: Report) -> dict
             raise RejoinderError(f'{place}: an utterance needs "id", "conversation_id" and "text".')
         if name in conversations[conversation]:
             raise RejoinderError(f"{place}: the id {name!r} is used twice.")
-        meta, time = _object(fields.get("meta")), fields.get("timestamp")
+        meta, time = record_of(_object(fields.get("meta"))), fields.get("timestamp")
         speaker = scalar(fields.get("speaker", fields.get("user")))
-        conversations[conversation][name] = _Post(
-            id=name,
-            parent=scalar(fields.get("reply-to")) or scalar(fields.get("reply_to")),
-            turn=Turn(scalar(fields["text"]) or "", speaker, requested_labels(meta, settings.label)),
-            time=time if isinstance(time, int | float) else 0,
-            film=scalar(meta.get("movie_id")),
-            place=place,
-        )
+        trainable = not is_bad(record_of(fields), settings.label)
+        turn = Turn(scalar(fields["text"]) or "", speaker, requested_labels(meta, settings.label), trainable)
+        post = Post(name, scalar(fields.get("reply-to")) or scalar(fields.get("reply_to")), turn, place)
+        time = time if isinstance(time, int | float) else 0
+        conversations[conversation][name] = _Line(time, post, scalar(meta.get("movieid")))
         report.count("lines")
     return conversations
-
-
-def _branches(posts: dict[str, _Post], report: Report) -> Iterator[list[_Post]]:
-    if not any(post.parent for post in posts.values()):
-        yield sorted(posts.values(), key=lambda post: post.time)
-        return
-    replies: dict[str | None, list[_Post]] = defaultdict(list)
-    for post in sorted(posts.values(), key=lambda post: (post.time, post.id)):
-        if post.parent and post.parent not in posts:
-            report.note("cut", "lines", "replies to a line that is missing", f"utterance {post.id}")
-        replies[post.parent if post.parent in posts else None].append(post)
-    unreached = dict(posts)
-    waiting = [[root] for root in reversed(replies[None])]
-    while waiting:
-        branch = waiting.pop()
-        report.note("repeated", "lines", "opens a branch of a thread", count=len(branch) - 1)
-        del unreached[branch[-1].id]
-        while children := replies.get(branch[-1].id):
-            waiting += [[*branch[-_REPEATED_TURNS:], child] for child in reversed(children[1:])]
-            branch.append(unreached.pop(children[0].id))
-        yield branch
-    for post in unreached.values():
-        raise RejoinderError(f"{post.place}: the replies above utterance {post.id!r} run in a circle.")

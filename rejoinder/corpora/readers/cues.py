@@ -1,11 +1,12 @@
 """From timed captions to dialogues, for every subtitle format.
 
-Subtitles do not say who speaks, so each sentence is taken as a turn and speakers alternate.
+Where subtitles do not say who speaks, each sentence is taken as a turn and speakers alternate.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import regex
 
@@ -25,14 +26,22 @@ _ADVERT = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _NOT_SPEECH = {
-    "sound captions": re.compile(r"\[[^\[\]]*\]|\([^()]*\)|（[^（）]*）"),
+    "sound captions": re.compile(r"\[[^\[\]]*\]|\([^()]*\)|（[^（）]*）|［[^［］]*］|【[^【】]*】"),
     "song lyrics": re.compile(r"[♪♫♬]+[^♪♫♬\n]*(?:\n[^♪♫♬\n]*[♪♫♬]+|[♪♫♬]*)|^# .*", re.MULTILINE),
 }
-_DASH = re.compile(r"[-–—]+\s*")
-_INNER_DASH = regex.compile(r"(?<=[.?!…][\"”]?) (?=[-–—] ?\p{Lu})")
+_DASH = re.compile(r"(?:[-‐–—－]+|>>+|ـ+(?= ))\s*")
+_INNER_DASH = regex.compile(r"(?<=[\p{STerm}…][\"”]?) (?=[-–—] ?[\p{Lu}\p{Lo}])| (?=>> )")
 _NAME = regex.compile(r"\p{Lu}[\p{Lu}\d .'#-]{0,24}:(?![\d/])\s*")
-_FINISHED = re.compile(r"(?:[.?!…。？！؟।]|--|—|-)[\s\"'”’»」]{0,4}$")
+_CLOSED = r"[\s\"'\p{Pi}\p{Pf}\p{Pe}＞]{0,4}$"
+_FINISHED = regex.compile(rf"(?:[\p{{STerm}}…⋯‥—\u037e-]|(?<=\p{{Greek}} ?);){_CLOSED}")
+_FULL_STOP = regex.compile(rf"(?<!\.)(?![?!？！؟‼⁉])\p{{STerm}}{_CLOSED}")
+_CASELESS = regex.compile(r"[\p{Lo}ー][^\p{L}]*$")
 _TRAILS_OFF = ("...", "…")
+_CARRIED_ON = re.compile(r"(?<![-–])\s*[-–]$|\s*[→➡⇒―]$")
+"""Swedish and Finnish subtitles carry a sentence on with a dash, and Japanese ones with an arrow."""
+_DIRECTION = dict.fromkeys([0x61C, 0x200E, 0x200F, *range(0x202A, 0x202F), *range(0x2066, 0x206A)])
+_MIRRORED = regex.compile(r"^([.!،]|\.\.\.(?=.*-$))\s*([\p{Arabic}\p{Hebrew}].*?)\s*(-?)$", regex.MULTILINE)
+"""For old players, right-to-left lines are typed with the closing stop first and the speaker's dash last."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +50,7 @@ class Cue:
     """In seconds, like `end`; None where the file does not say."""
     end: float | None
     text: str
+    voice: str | None = None
 
 
 def without_lead(line: str) -> str:
@@ -64,7 +74,13 @@ def scenes(
     spoken = [(cue, parts) for cue in cues if (parts := _speech(cue, file, unit, report))]
     # Where cues rarely end in a stop, as in Chinese or automatic captions, a missing one says nothing.
     punctuated = 4 * sum(bool(_FINISHED.search(parts[-1][1])) for _, parts in spoken) >= len(spoken)
-    stretches: list[list[list[str]]] = [[]]
+    # Japanese and Arabic subtitles often mark questions and exclamations, but leave out full stops.
+    stopped = 4 * sum(bool(_FULL_STOP.search(parts[-1][1])) for _, parts in spoken) >= len(spoken)
+    dashed = any(
+        _CARRIED_ON.search(before[-1][1]) and after[0][0] and after[0][1][0].islower()
+        for (_, before), (_, after) in pairwise(spoken)
+    )
+    stretches: list[list[tuple[str | None, list[str]]]] = [[]]
     clock: float | None = None
     for cue, parts in spoken:
         if cue.start is not None and clock is not None and cue.start - clock > silence:
@@ -72,17 +88,24 @@ def scenes(
         clock = cue.end
         turns = stretches[-1]
         for announced, text in parts:
-            if turns and not announced and _continues(turns[-1][-1], text, punctuated):
-                report.note("joined", unit, "continues the sentence before", file.name)
-                turns[-1].append(text.lstrip(".… ") if turns[-1][-1].endswith(_TRAILS_OFF) else text)
+            voice, pieces = turns[-1] if turns else (None, [""])
+            last, same = pieces[-1], bool(turns) and cue.voice in (None, voice)
+            carried = same and text is parts[0][1] and _CARRIED_ON.search(last)
+            if carried and (text[0].islower() or (dashed and announced) or last[-1] not in "-–"):
+                pieces[-1:] = last[: carried.start()], text
+            elif same and not announced and _continues(last, text, punctuated, stopped):
+                pieces.append(text.lstrip(".… ") if last.endswith(_TRAILS_OFF) else text)
             else:
-                turns.append([text])
+                turns.append((cue.voice, [text]))
+                continue
+            report.note("joined", unit, "continues the sentence before", file.name)
     for number, turns in enumerate(filter(None, stretches), 1):
         yield Dialogue(
-            tuple(Turn(" ".join(pieces)) for pieces in turns),
+            tuple(Turn(" ".join(pieces), voice) for voice, pieces in turns),
             id=str(number),
             source=source,
             document=file.name,
+            foldable=any(voice for voice, _ in turns),
             cut_turns=SESSION_TURNS,
         )
 
@@ -95,6 +118,8 @@ def _speech(cue: Cue, file: File, unit: str, report: Report) -> list[tuple[bool,
         else f"{file.name} at {cue.start // 60:.0f}:{cue.start % 60 // 1:02.0f}"
     )
     text = "\n".join(" ".join(line.split()) for line in without_symbols(cue.text).splitlines())
+    if not text.isascii():
+        text = _MIRRORED.sub(r"\3\2\1", text.translate(_DIRECTION))
     if _ADVERT.search(text):
         report.skip(unit, "an advert or a subtitler's credit", place)
         return []
@@ -116,7 +141,9 @@ def _speech(cue: Cue, file: File, unit: str, report: Report) -> list[tuple[bool,
     return speech
 
 
-def _continues(previous: str, text: str, punctuated: bool) -> bool:
+def _continues(previous: str, text: str, punctuated: bool, stopped: bool) -> bool:
     if previous.endswith(_TRAILS_OFF):
         return text.startswith(_TRAILS_OFF) or text[0].islower()
-    return previous.endswith((",", "，", "、")) or (punctuated and not _FINISHED.search(previous))
+    if previous.endswith((",", "，", "、", "،", "؛")):
+        return True
+    return not _FINISHED.search(previous) and (stopped if _CASELESS.search(previous) else punctuated)

@@ -1,62 +1,145 @@
-"""The records of a JSON or JSON Lines file, for the readers of formats that come as either."""
+"""From records to dialogues, whether they came from CSV, xlsx, JSON, Parquet or Python.
 
-import json
-import unicodedata
-from collections.abc import Iterator
+A record that holds a whole dialogue is read as it comes. The rest are rows of one table.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from rejoinder.corpora.files import File, json_lines, parse_json
+from rejoinder.corpora.dialogue import Dialogue, Turn, split_named
+from rejoinder.corpora.readers import fields, pairs, rows
+from rejoinder.corpora.readers.fields import Record, first, first_key, plain, record_of, scalar
+from rejoinder.corpora.readers.messages import decoded, is_parts, listed, messages_in, text_of, transcript
+from rejoinder.corpora.readers.roles import Message, conversation
+from rejoinder.corpora.readers.transcripts import named_turns
+from rejoinder.corpora.report import Report
+from rejoinder.errors import RejoinderError
+from rejoinder.settings.corpus import CorpusSettings
 
-_WRAPPERS = ("dialogues", "dialogs", "data", "conversations")
+_OF_ONE_TURN = frozenset([*fields.RESPONSE, *fields.QUESTION, "context", "speaker", "role", "from"])
 
 
-def records(file: File) -> Iterator[tuple[str, str, Any]]:
-    """Each record's place for messages, its number in the file, and its value."""
-    lines = ((number, line) for number, line in file.lines() if line.strip())
-    first = next(lines, None)
-    if first is None:
+@dataclass(frozen=True)
+class Table:
+    place: str
+    """To be followed by a record's number."""
+    records: Iterable[tuple[int, Any]]
+    split: str | None = None
+    header: tuple[int, Sequence[str]] | None = None
+    """Its number and names, where the container has one."""
+
+
+def read(table: Table, settings: CorpusSettings, report: Report) -> Iterator[Dialogue]:
+    keys = (plain(settings.text_column), *fields.DIALOGUES) if settings.text_column else fields.DIALOGUES
+    rest: list[tuple[int, Record]] = []
+    names: dict[str, Any] = {}
+    holders = set()
+    for index, (number, value) in enumerate(table.records, 1):
+        if not isinstance(value, dict | list):
+            raise RejoinderError(f"{table.place} {number}: a dialogue must be an object or a list of turns.")
+        record = record_of(value) if isinstance(value, dict) else {"messages": value}
+        if not (record.keys().isdisjoint(keys) and not _OF_ONE_TURN.isdisjoint(record)):
+            place = f"{table.place} {number}"
+            if whole := _whole(record, keys, place, settings, report):
+                holders.add(whole[0])
+                yield from _dialogue(record, *whole, str(index), table, place, settings, report)
+                continue
+        rest.append((number, record))
+        if table.header is None:
+            names.update(value)
+    if holders and (table.header or not holders.isdisjoint(map(plain, names))):
+        filled = [
+            row for row in rest if not row[1].keys().isdisjoint([*holders, *fields.TEXT, *_OF_ONE_TURN])
+        ]
+        report.skip("rows", "no text", count=len(rest) - len(filled))
+        rest = filled
+    if rest:
+        number, header = table.header or (rest[0][0], list({plain(name): name for name in names}.values()))
+        records = [record for _, record in rest]
+        columns = fields.find_columns(header, records, settings, f"{table.place} {number}")
+        layout = rows if columns.context is None else pairs
+        yield from layout.read(rest, columns, table.place, table.split, settings, report)
+
+
+def _whole(
+    record: Record, keys: Sequence[str], place: str, settings: CorpusSettings, report: Report
+) -> tuple[str, list[Message]] | None:
+    """The field that holds a whole dialogue, and its messages."""
+    alone = _OF_ONE_TURN.isdisjoint(record)
+    for key in chain(keys, fields.TEXT):
+        if key not in record or not (alone or key in fields.DIALOGUES):
+            continue
+        value = decoded(record, key, place)
+        if isinstance(value, list) and not (key in fields.TEXT and is_parts(value)):
+            return key, listed(value, key == "turns", place, settings, report)
+        if isinstance(value, str):
+            said = transcript(value) or [Message("", Turn(text, who)) for who, text in named_turns(value)]
+            if not said and "__eou__" in value:
+                said = [Message("", Turn(text)) for text in value.split("__eou__") if text.strip()]
+            if len(said) > 1:
+                return key, said
+    return None
+
+
+def _dialogue(
+    record: Record,
+    key: str,
+    messages: list[Message],
+    number: str,
+    table: Table,
+    place: str,
+    settings: CorpusSettings,
+    report: Report,
+) -> Iterator[Dialogue]:
+    name = scalar(first(record, ("id", "dialogueid", "conversationid"))) or number
+    if fields.is_bad(record, settings.label):
+        report.skip("records", "marked as a bad reply", f"dialogue {name}")
         return
-    second = next(lines, None)
-    if second and _is_json_lines(file, first[1]):
-        for index, (number, value) in enumerate(json_lines(file, chain([first, second], lines)), 1):
-            yield file.line(number), str(index), value
-        return
-    document = parse_json(file.text().rstrip(), file)
-    if isinstance(document, dict):
-        document = next((document[key] for key in _WRAPPERS if _holds_records(document.get(key))), document)
-    if _holds_records(document):
-        for index, value in enumerate(document, 1):
-            yield f"{file.place}, record {index}", str(index), value
-    else:
-        yield file.line(first[0]), "1", document
+    if key != "turns":
+        messages = _with_columns(record, messages, place, settings)
+        chosen = first(record, fields.CHOSEN) if "rejected" in record or key in fields.CHATS else None
+        if chosen and messages and messages[-1].role == "assistant":
+            messages.pop()  # It may be the rejected answer.
+        if chosen or (messages and messages[-1].role == "user"):
+            reply = messages_in(record, first_key(record, fields.RESPONSE), place, settings, report)
+            messages = pairs.answered(messages, reply)
+    marked, briefs = record.get("modellabelled", []), record.get("briefs", {})
+    if not isinstance(marked, list) or not all(isinstance(name, str) for name in marked):
+        raise RejoinderError(f'{place}: "model_labelled" must be a list of label sets, such as ["act"].')
+    if not isinstance(briefs, dict) or not all(isinstance(brief, str | None) for brief in briefs.values()):
+        raise RejoinderError(f'{place}: "briefs" must give a text for each speaker.')
+    brief = (
+        "" if record.keys().isdisjoint(fields.BRIEF) else text_of(first(record, fields.BRIEF), place, report)
+    )
+    turns, told = conversation(messages, key in fields.CHATS, brief, f"dialogue {name}", report)
+    # Outside dialogue files, "source" names a whole collection, which would be held out as one.
+    source = settings.source_column or ("source" if key == "turns" else "")
+    yield Dialogue(
+        turns,
+        name,
+        split_named(record.get(plain(settings.split_column or "split")), place) or table.split,
+        scalar(record.get(plain(source))),
+        model_labelled=tuple(marked),
+        foldable=key in fields.CHATS or (isinstance(record[key], str) and not record[key].startswith("[")),
+        briefs=told | {who.strip(): brief for who, brief in briefs.items() if brief},
+    )
 
 
-def scalar(value: object) -> str | None:
-    """An id or name that JSON may spell as a string or a number."""
-    if not isinstance(value, str | int | float):
-        return None
-    return unicodedata.normalize("NFC", str(value).strip()) or None
-
-
-def requested_labels(fields: dict[str, Any], label: str | None) -> dict[str, str]:
-    """The usual label sets and the one asked for. Other metadata, such as ids and dates, is not labels."""
-    wanted = ("act", "emotion", label and label.lower())
-    return {key.lower(): name for key in fields if key.lower() in wanted and (name := scalar(fields[key]))}
-
-
-def _is_json_lines(file: File, first_line: str) -> bool:
-    try:
-        json.loads(first_line)
-    except (ValueError, RecursionError):
-        return file.path.suffix in (".jsonl", ".ndjson") and first_line.strip() not in ("[", "{")
-    return True
-
-
-def _holds_records(value: object) -> bool:
-    """True for a list of dialogues, and false for one dialogue's list of turns."""
-    if not isinstance(value, list) or not value:
-        return False
-    first = value[0]
-    is_turn = isinstance(first, dict) and ("role" in first or "from" in first)
-    return isinstance(first, dict | list) and not is_turn
+def _with_columns(
+    record: Record, messages: list[Message], place: str, settings: CorpusSettings
+) -> list[Message]:
+    """Adds labels and speakers that stand beside the turns, in lists of the same length."""
+    for key in ("act", "emotion", "speakers", settings.label or ""):
+        column = decoded(record, plain(key), place)
+        if isinstance(column, str) and re.fullmatch(r"\[[\d,\s]+\]", column):
+            column = re.findall(r"\d+", column)
+        if isinstance(column, list) and len(column) == len(messages):
+            for index, ((role, turn), name) in enumerate(zip(messages, map(scalar, column), strict=True)):
+                if name and key != "speakers":
+                    messages[index] = Message(role, replace(turn, labels={**turn.labels, key: name}))
+                elif name and not turn.speaker:
+                    messages[index] = Message(role, replace(turn, speaker=name))
+    return messages
