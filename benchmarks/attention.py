@@ -39,7 +39,7 @@ def _joey(load: Workload, shape: Architecture) -> nn.Module:
     for index, name in enumerate(("unk", "pad", "bos", "eos")):
         vars(specials).update({f"{name}_token": f"<{name}>", f"{name}_id": index})
     words = [str(index) for index in range(len(load.data.vocabulary.words))]
-    vocabulary = installed("joeynmt.vocabulary").Vocabulary(words, specials)
+    vocabulary = installed("joeynmt.vocabulary").WordVocabulary(words, specials)
     both = {"type": "recurrent", "rnn_type": "gru", "num_layers": shape.layers, "dropout": shape.dropout}
     both["embeddings"] = {"embedding_dim": shape.embedding}
     decoder = {"attention": "luong", "input_feeding": False, "hidden_dropout": shape.dropout}
@@ -82,7 +82,7 @@ def seq2seq_training(load: Workload) -> None:
 
     @cache
     def batch(step: int) -> list[Any]:
-        context, replies = equal.feed.batch(step)[0]
+        context, replies = equal.batches.batch(step)[0]
         parts = [slice(start, start + ACCUMULATED) for start in range(0, len(replies), ACCUMULATED)]
         return [_batch(load, Batch(context[p], replies[p]), shape.context_turns, True) for p in parts]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from benchmarks.baseline import PAD, Sampling, unpadded
 from benchmarks.peers import in_each_precision, textbook
 from benchmarks.report import DEFAULTS
-from benchmarks.workload import UntrainedWorkshop, Workload
+from benchmarks.workload import Workload, untrained_resources
 from rejoinder.agents.decoding import generate
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
@@ -65,7 +65,7 @@ def self_play(load: Workload) -> None:
     """Ours steps the real environment; the textbook only appends to lists."""
     shape, rows, train = load.recipe("self-play")[0], load.scaled(DIALOGUES), load.train
     policy, model = load.policy(shape, load.prior()), textbook(load, shape, load.prior())
-    mixture = Mixture([Term("tokens", 1, Tokens())], UntrainedWorkshop(load, policy))
+    mixture = Mixture([Term("tokens", 1, Tokens())], untrained_resources(load, policy))
     env = DialogueEnv(mixture, None, rows, shape.max_tokens, turns=TURNS, rule="none")
     openers = cache(lambda step: train.utterances(train.draw(train.openers, rows, random_for(step), run=1)))
     lengths, random = defaultdict(list), random_for("self-play")
@@ -98,7 +98,7 @@ def monte_carlo(load: Workload) -> None:
     """Both sides value the same real replies, cut off at the length cap."""
     shape, rows = load.plan()[0], load.scaled(VALUED)
     policy, model = load.policy(shape, load.prior()), textbook(load, shape, load.prior())
-    mixture = Mixture([Term("tokens", 1, Tokens())], UntrainedWorkshop(load, policy))
+    mixture = Mixture([Term("tokens", 1, Tokens())], untrained_resources(load, policy))
     lengths, random = defaultdict(list), random_for("completions")
     # One batch throughout, because the textbook's cost a token depends on the longest reply.
     context, replies = load.prompts(rows, 0)

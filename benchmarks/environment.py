@@ -45,8 +45,8 @@ def environment_share(load: Workload) -> None:
         ours, ledger = trainer(load, recipe), _Ledger(load.clock.now)
         env, count = ours.env, load.scaled(UPDATES)
         watched = [(env, name, name) for name in ("reset", "step", "rollout")]
-        watched += [(Mixture, "__call__", "rewards"), (PolicyPartner, "direct", "prompt generation")]
-        watched += [(prompts, name, "prompt generation") for name in ("generate", "choose_labels")]
+        watched += [(Mixture, "__call__", "rewards")]
+        watched += [(PolicyPartner, name, "prompt generation") for name in ("reply", "choose_labels")]
         with ExitStack() as patches:
             for owner, name, account in watched:
                 patches.enter_context(patch.object(owner, name, ledger.watch(account, getattr(owner, name))))

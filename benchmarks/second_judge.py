@@ -18,7 +18,7 @@ from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.runtime.devices import mixed_precision
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.provenance import ModelCorpus
 
 
 def features(vocabulary: Vocabulary, context: Context, replies: Utterances) -> list[list[str]]:
@@ -34,7 +34,7 @@ def features(vocabulary: Vocabulary, context: Context, replies: Utterances) -> l
 
 def main(paths: list[str]) -> None:
     models = [rejoinder.load_model(path, "cpu") for path in paths]
-    data = Workshop(models[0]).data
+    data = ModelCorpus(models[0]).data
     train, test = data.split("train"), data.split("test")
     rows = [
         row
@@ -51,7 +51,7 @@ def main(paths: list[str]) -> None:
 
     print(f"real replies: {accuracy(data.vocabulary, *test.batch(test.replies)):.3f}")
     for path, model in zip(paths, models, strict=True):
-        own = Workshop(model).data.split("test")
+        own = ModelCorpus(model).data.split("test")
         context = own.context(own.replies)
         anything = context.asking(context.label.new_tensor(np.arange(len(context)) % len(model.labels)))
         figures = []

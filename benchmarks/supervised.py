@@ -47,7 +47,7 @@ def supervised(load: Workload) -> None:
 
     @cache
     def batch(step: int) -> tuple[Histories, Tensor, int]:
-        context, replies = ours["ours, defaults"].feed.batch(step)[0]
+        context, replies = ours["ours, defaults"].batches.batch(step)[0]
         ids = load.ids(replies)
         return model.collate(load.histories(context)), padded(ids, load.device), sum(map(len, ids))
 

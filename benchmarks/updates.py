@@ -15,8 +15,9 @@ from benchmarks.baseline import padded
 from benchmarks.baseline_update import TextbookUpdate
 from benchmarks.peers import in_each_precision, textbook
 from benchmarks.report import DEFAULTS
-from benchmarks.workload import UntrainedWorkshop, Workload
+from benchmarks.workload import Workload, untrained_resources
 from rejoinder.corpora.utterances import Utterances
+from rejoinder.envs.prompts import CorpusPrompts
 from rejoinder.jobs.environments import build_env
 from rejoinder.rewards.catalogue import parse_terms
 from rejoinder.rewards.coherence import BANK
@@ -33,11 +34,13 @@ def trainer(load: Workload, recipe: str) -> PolicyGradientTrainer:
         supervised_tokens=load.scaled(settings.supervised_tokens),
     )
     policy = load.policy(shape.changed(max_tokens=round(load.mean_length)), load.prior(settings.decoding))
-    workshop = UntrainedWorkshop(load, policy)
+    resources = untrained_resources(load, policy)
     terms = [t for t in parse_terms(settings.reward) if policy.labels or "labels" not in t.reward.needs]
-    env = build_env(workshop, Mixture(terms, workshop), settings)
+    forward, (validation, turns) = resources.frozen["forward"], load.data.held_out
+    prompts = CorpusPrompts(load.train, load.train.replies, len(policy.labels), settings.random_labels)
+    env = build_env(policy, forward.policy, Mixture(terms, resources), prompts, settings)
     return PolicyGradientTrainer(
-        policy, env, load.train, load.data.held_out, settings, reference=workshop.frozen("forward").policy
+        policy, env, load.train, validation.batch(turns), settings, reference=forward
     )
 
 
@@ -51,7 +54,7 @@ def policy_update(load: Workload) -> None:
 
     @cache
     def inputs(step: int) -> tuple[Any, ...]:
-        context, real = load.prompts(settings.prompts, step).context, ours.feed.batch(step)[0]
+        context, real = load.prompts(settings.prompts, step).context, ours.batches.batch(step)[0]
         histories = load.histories(context)
         supervised = model.collate(load.histories(real.context)), padded(load.ids(real.replies), load.device)
         return context[:own].asking(-1), histories[:own], histories[own:], supervised

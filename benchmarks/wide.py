@@ -21,7 +21,7 @@ from benchmarks import runner
 from benchmarks.commands import commands
 from benchmarks.peers import installed
 from benchmarks.report import number
-from benchmarks.workload import Skipped, UntrainedWorkshop, Workload
+from benchmarks.workload import Skipped, Workload, untrained_resources
 from rejoinder.agents.decoding import generate
 from rejoinder.agents.policy import Policy
 from rejoinder.corpora.context import Context
@@ -92,13 +92,13 @@ def _inference(load: Workload, function: Callable[..., object], *more: Any) -> C
 
 
 def rewards(load: Workload) -> None:
-    workshop = UntrainedWorkshop(load, load.policy(load.plan("ncm" if load.data.labels else "hred")[0]))
+    resources = untrained_resources(load, load.policy(load.plan("ncm" if load.data.labels else "hred")[0]))
     names = [name for name, kind in REWARDS.items() if load.data.labels or "labels" not in kind.needs]
     if missing := [name for name in REWARDS if name not in names]:
         load.report.note(f"skipped, for want of labels: {', '.join(missing)}")
     # Together these two should cost little more than the dearer alone, since they share forward passes.
     mixtures = [*names, "mutual-information+coherence"]
-    cases = {name: Mixture(parse_terms(name.split("+")), workshop) for name in mixtures}
+    cases = {name: Mixture(parse_terms(name.split("+")), resources) for name in mixtures}
     _table(load, "Scoring", {name: _inference(load, mixture) for name, mixture in cases.items()})
 
 
@@ -133,7 +133,7 @@ def decoding(load: Workload) -> None:
         generate(policy, context, how, random_for("wide"), backward)
 
     cases = {}
-    backward = UntrainedWorkshop(load, load.policy(shape)).frozen("backward").policy
+    backward = untrained_resources(load, load.policy(shape)).frozen["backward"].policy
     for name, how in DECODINGS.items():
         cases[name] = _inference(load, write, load.policy(shape, load.prior(how)), how)
     _table(load, f"Up to {shape.max_tokens} tokens", cases)

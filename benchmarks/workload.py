@@ -5,12 +5,10 @@ corpus's unigram distribution, so that all sides write replies of the real mean 
 softmax opens its rare clusters at the real rate.
 """
 
-import copy
 from dataclasses import dataclass
 from functools import cached_property
 from math import log
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,7 +23,8 @@ from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.encoded import EncodedCorpus, open_corpus, training_labels
 from rejoinder.corpora.examples import Batch, Examples
 from rejoinder.corpora.utterances import END, UNKNOWN, Utterances
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.vocabulary import WordVocabulary
+from rejoinder.rewards.base import Resources
 from rejoinder.rewards.frozen import Frozen
 from rejoinder.runtime.seeds import random_for
 from rejoinder.settings.corpus import CorpusSettings
@@ -34,7 +33,8 @@ from rejoinder.settings.helper_models import helper_plan
 from rejoinder.settings.model import Architecture
 from rejoinder.settings.pretrain import PretrainSettings, Schedule
 from rejoinder.settings.recipe import load_recipe
-from rejoinder.storage.model import Card, Origin, save_model
+from rejoinder.storage.helpers import CLASSIFIERS
+from rejoinder.storage.model import Card, Model, Origin, save_model
 
 QUIET = 0.01
 """Scales the last layer, so that the output biases decide what is said."""
@@ -64,7 +64,7 @@ class Workload:
     @cached_property
     def data(self) -> EncodedCorpus:
         corpus = open_corpus(self.corpus, CorpusSettings())
-        vocabulary = Vocabulary.fit(corpus, PretrainSettings().max_words)
+        vocabulary = WordVocabulary.fit(corpus, PretrainSettings().max_words)
         return EncodedCorpus(corpus, vocabulary, *training_labels(corpus, None), self.device)
 
     @property
@@ -121,7 +121,7 @@ class Workload:
         job = {"command": "pretrain", "seed": 0, "settings": {}}
         card = Card(shape, self.size, origin, data.label_set, data.labels, job)
         directory.mkdir(parents=True, exist_ok=True)
-        save_model(directory, card, self.policy(shape, self.prior()))
+        save_model(Model(directory, card, self.policy(shape, self.prior()), data.vocabulary), {})
         return directory
 
     def ids(self, utterances: Utterances) -> list[list[int]]:
@@ -139,26 +139,23 @@ class Workload:
         self.report.note(f"mean reply length: {means} (the corpus's is {self.mean_length:.1f})")
 
 
-class UntrainedWorkshop:
-    """Stands in for `Workshop`, with helper models of the real shapes that took no time to train."""
+def untrained_resources(load: Workload, policy: RecurrentPolicy) -> Resources:
+    """With helper models of the real shapes that took no time to train."""
+    labels, words = len(policy.labels), load.data.vocabulary
 
-    def __init__(self, load: Workload, policy: RecurrentPolicy) -> None:
-        self.load, self.device, self.train = load, load.device, load.train
-        self.vocabulary, self.median_words = load.data.vocabulary, load.data.median_words
-        self.model = SimpleNamespace(policy=policy, labels=policy.labels)
-        self._frozen = {"forward": Frozen(copy.deepcopy(policy))}
-
-    def frozen(self, name: str) -> Frozen:
-        if name not in self._frozen:
-            self._frozen[name] = Frozen(self.load.policy(helper_plan(name, self.load.size)[0]))
-        return self._frozen[name]
-
-    def classifier(self, name: str) -> Classifier:
-        labels, shape = len(self.model.labels), helper_plan(name, self.load.size)[0]
+    def classifier(name: str) -> Classifier:
         classes = {"classifier": labels, "discriminator": labels + 1}.get(name, 2)
-        read = labels if name == "implicit-discriminator" else 0
-        network = Classifier(shape, len(self.vocabulary), classes, read, name == "classifier")
-        return network.to(self.device).eval()
+        read, shape = labels if name == "implicit-discriminator" else 0, helper_plan(name, load.size)[0]
+        return Classifier(shape, len(words), classes, read, name == "classifier").to(load.device).eval()
+
+    frozen = {
+        "forward": Frozen(policy.frozen()),
+        "backward": Frozen(load.policy(helper_plan("backward", load.size)[0])),
+    }
+    classifiers = {
+        name: classifier(name) for name in CLASSIFIERS if labels or name == "implicit-discriminator"
+    }
+    return Resources(words, load.data.median_words, load.train, frozen, classifiers)
 
 
 def weights(network: nn.Module) -> str:

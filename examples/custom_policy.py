@@ -1,68 +1,49 @@
-"""A policy of your own, pretrained and then tuned by rejoinder's trainers.
+"""A policy of your own, pretrained, tuned and evaluated like a built-in one.
 
-    python examples/custom_policy.py MODEL
+    python examples/custom_policy.py runs/custom
 
-MODEL supplies the vocabulary, the corpus and the rewards. A model directory never holds code, so saving
-this policy is up to you: it is an ordinary torch module.
+A model's folder never holds code, so open it again with `load_model(folder, policy=BagOfWords)`.
 """
 
 import sys
+from pathlib import Path
 
-import torch
 from torch import Tensor, nn
 
-from rejoinder import Policy, State, TrainSettings, load_model
-from rejoinder.agents.recurrent.embedding import Embedding
-from rejoinder.agents.recurrent.softmax import AdaptiveSoftmax
-from rejoinder.corpora.context import Context
-from rejoinder.corpora.vocabulary import Vocabulary
-from rejoinder.jobs.environments import build_env
-from rejoinder.settings.pretrain import Schedule
-from rejoinder.storage.workshop import Workshop
-from rejoinder.trainers.batches import BatchSampler
-from rejoinder.trainers.health import Health
-from rejoinder.trainers.objectives import likelihood
-from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
-from rejoinder.trainers.supervised import SupervisedTrainer
+import rejoinder
+from rejoinder import Context, Policy, State, Vocabulary
 
 
 class BagOfWords(Policy):
     """A GRU that starts from the mean word vector of the last turn. `start` and `step` are all it needs."""
 
-    def __init__(self, vocabulary: Vocabulary, width: int = 64) -> None:
-        super().__init__(vocabulary, max_tokens=20)
-        self.words, self.cell = Embedding(len(vocabulary), width), nn.GRUCell(width, width)
-        self.output = AdaptiveSoftmax(self.words)
+    def __init__(self, vocabulary: Vocabulary, labels: tuple[str, ...], width: int = 64) -> None:
+        super().__init__(vocabulary, max_tokens=20)  # pass `labels` on too, if it reads `context.label`
+        self.words, self.cell = nn.Embedding(len(vocabulary), width), nn.GRUCell(width, width)
+        self.logits = nn.Linear(width, len(vocabulary))
 
     def start(self, context: Context) -> State:
         heard = context.last()
-        vectors = self.words(heard.tokens.flatten()).unflatten(0, heard.tokens.shape)
-        return State(hidden=(vectors * heard.mask[..., None]).sum(1) / heard.lengths[:, None])
+        vectors = self.words(self.known(heard.tokens)) * heard.mask[..., None]
+        return State(hidden=vectors.sum(1) / heard.lengths[:, None])
 
     def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
         hidden = self.cell(self.words(token), state["hidden"])
-        return hidden, State(hidden=hidden)
+        return self.logits(hidden), State(hidden=hidden)
 
 
-def main(model: str, pretraining: int = 300, tuning: int = 50) -> tuple[Health, Health]:
-    """Its validation figures before and after tuning."""
-    torch.manual_seed(0)
-    workshop = Workshop(load_model(model))
-    policy = BagOfWords(workshop.vocabulary).to(workshop.device)
-    train, held_out = workshop.train, workshop.data.held_out
-    schedule = Schedule(steps=pretraining, learning_rate=2e-2, optimiser="adam")
-    SupervisedTrainer(
-        policy, likelihood, BatchSampler(train, train.turns, 600, 1, 0), held_out, schedule
-    ).train()
-
-    settings = TrainSettings(steps=tuning, prompts=16, supervised_tokens=300, learning_rate=5e-3)
-    env = build_env(workshop, workshop.mixture(["length(target=12)=1", "repetition=1"]), settings)
-    trainer = PolicyGradientTrainer(policy, env, train, held_out, settings)
-    before = trainer.watch.measure()
-    trainer.train()  # Given a folder, it also writes TensorBoard events and checkpoints.
-    return before, trainer.watch.measure()
+def main(out: Path, pretraining: int = 300, tuning: int = 50) -> list[dict]:
+    """Its figures on the starter corpus, before and after tuning."""
+    settings = rejoinder.PretrainSettings(steps=pretraining, batch_tokens=600, learning_rate=2e-2)
+    pretrained = rejoinder.pretrain("starter", out / "pretrained", settings, policy=BagOfWords, reuse=True)
+    mixture = rejoinder.TrainSettings(
+        ("length(target=12)=1", "repetition=1"), steps=tuning, prompts=16, learning_rate=5e-3, supervised=0.2
+    )
+    tuned = rejoinder.train(pretrained, out / "tuned", mixture, reuse=True)
+    measures = rejoinder.EvaluateSettings(measure="replies", runs=1, pairs=300)
+    return rejoinder.evaluate([pretrained, tuned], measures)["models"]
 
 
 if __name__ == "__main__":
-    for moment, health in zip(("Before", "After"), main(sys.argv[1]), strict=True):
-        print(f"{moment} tuning: reward {health.reward:.2f}, perplexity {health.perplexity:.1f}")
+    for figures in main(Path(sys.argv[1])):
+        print("{model}: {tokens_sampled:.1f} tokens a reply, perplexity {perplexity:.1f}".format(**figures))

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import rejoinder
-from rejoinder.reports.page import write_report
 
 
 def asks(history: list[str], reply: str) -> float:
@@ -32,7 +31,7 @@ def main(out: Path, pretraining: int = 400, tuning: int = 60) -> None:
     short = rejoinder.SimulateSettings(dialogues=1, turns=3, early_stop=False)
     for dialogue in rejoinder.simulate(tuned, lambda history: "I have been very busy.", short):
         print(*(f"{turn['speaker']}: {turn['text']}" for turn in dialogue["turns"]), sep="\n")
-    write_report([tuned.directory], out / "report.html", overwrite=True)
+    rejoinder.write_report([tuned.directory], out / "report.html", overwrite=True)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,7 @@ from dataclasses import dataclass
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from rejoinder import Reward
-from rejoinder.corpora.context import Context
-from rejoinder.corpora.utterances import Utterances
-from rejoinder.rewards.base import Resources
+from rejoinder import Context, Resources, Reward, Utterances
 
 
 @dataclass

@@ -13,7 +13,7 @@ from rejoinder.corpora.context import Context
 from rejoinder.corpora.corpus import Corpus, Split
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.utterances import END, Utterances
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.envs.prompts import Drawn
 from rejoinder.rewards.mixture import Mixture, Term
 from rejoinder.rewards.plugins import TextReward
@@ -40,7 +40,7 @@ def toy_policy(policy="ncm", cell="sru", words=8, cutoffs=(6, 9), seed=0, spread
         | shape
     )
     with mock.patch.object(reader, "CUTOFFS", cutoffs):
-        network = RecurrentPolicy(Architecture(policy, cell, **shape), Vocabulary(WORDS[:words]), LABELS)
+        network = RecurrentPolicy(Architecture(policy, cell, **shape), WordVocabulary(WORDS[:words]), LABELS)
     with torch.no_grad():
         for weight in network.parameters():
             weight.add_(torch.randn_like(weight) * spread)

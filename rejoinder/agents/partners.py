@@ -1,7 +1,6 @@
-"""Who can take a side in a dialogue. Turns cross between speakers as words, so any two can talk."""
+"""Who can take a side in a dialogue. Turns cross between partners as text, so any two can talk."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -19,15 +18,15 @@ from rejoinder.settings.model import MOST_CONTEXT_TURNS
 
 
 class Partner(Protocol):
-    """`context` and the replies are in the ids of `vocabulary`, which need not be the speaker's own."""
+    """`context` and the replies are in the ids of `vocabulary`, which need not be the partner's own."""
 
     @property
     def labels(self) -> Sequence[str]: ...
 
-    def direct(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Context:
-        """`context`, asking for the label that this speaker will use next."""
+    def choose_labels(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Context:
+        """`context`, asking for the label that this partner will use next."""
 
-    def speak(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances: ...
+    def reply(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances: ...
 
 
 class PolicyPartner:
@@ -46,10 +45,9 @@ class PolicyPartner:
     def _heard(self, context: Context, vocabulary: Vocabulary) -> Context:
         if vocabulary is self.policy.vocabulary:
             return context
-        context = context.recent(MOST_CONTEXT_TURNS)
-        return replace(context, pool=self.policy.vocabulary.convert(context.pool, vocabulary))
+        return context.recent(MOST_CONTEXT_TURNS).converted(vocabulary, self.policy.vocabulary)
 
-    def direct(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Context:
+    def choose_labels(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Context:
         if not self.labels:
             return context.asking(ABSENT)
         if self.script:
@@ -58,7 +56,7 @@ class PolicyPartner:
         noise = torch.from_numpy(random.random(len(context))).to(context.device)
         return context.asking(choose_labels(self.policy, self._heard(context, vocabulary), noise).label)
 
-    def speak(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances:
+    def reply(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances:
         replies = generate(
             self.policy, self._heard(context, vocabulary), self.decoding, random, self.backward
         )
@@ -73,14 +71,14 @@ class FunctionPartner:
     def __init__(self, function: Callable[[list[str]], str]) -> None:
         self.function = function
 
-    def direct(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Context:
+    def choose_labels(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Context:
         return context.asking(ABSENT)
 
-    def speak(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances:
+    def reply(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances:
         with torch.autocast(context.device.type, enabled=False):
-            return vocabulary.encode(map(self._reply, context.texts(vocabulary)), context.device)
+            return vocabulary.encode(map(self._answer, context.texts(vocabulary)), context.device)
 
-    def _reply(self, history: list[str]) -> str:
+    def _answer(self, history: list[str]) -> str:
         try:
             reply = self.function(list(history))
         except FAULTS as error:
@@ -96,6 +94,12 @@ def label_index(name: str, labels: Sequence[str]) -> int:
     if not labels:
         raise RejoinderError(f"This model takes no label, so it cannot be asked for {name!r}.")
     folded = [label.casefold() for label in labels]
-    if name.strip().casefold() not in folded:
-        raise unknown("label", name, labels)
+    if not isinstance(name, str) or name.strip().casefold() not in folded:
+        raise unknown("label", str(name), labels)
     return labels.index(name) if name in labels else folded.index(name.strip().casefold())
+
+
+def script_of(acts: Iterable[str], labels: Sequence[str]) -> tuple[str, ...]:
+    """Checked labels, from names that may also be joined by commas."""
+    names = [name for act in acts for name in ([act] if act in labels else act.split(","))]
+    return tuple(labels[label_index(name, labels)] for name in names)

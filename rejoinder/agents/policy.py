@@ -1,38 +1,29 @@
-"""What decoding, environments and trainers need from a model. Subclass `Policy` to bring your own."""
+"""What trainers and environments need from a model. Subclass `Policy` to bring your own."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Container, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rejoinder.agents.packing import Packing
-from rejoinder.agents.recurrent.softmax import AdaptiveSoftmax
+from rejoinder.agents.softmax import Softmax
+from rejoinder.agents.stepping import State, extend
 from rejoinder.corpora.context import Context
-from rejoinder.corpora.utterances import START, Utterances
+from rejoinder.corpora.utterances import START, UNKNOWN, Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
-from rejoinder.runtime.devices import cached_for_weights
+from rejoinder.errors import RejoinderError
 from rejoinder.settings.decoding import Decoding
 
 
-class State(dict[str, Tensor]):
-    """Named tensors whose first axis is the row, so that beams and completions can pick rows."""
-
-    def rows(self, rows: Tensor) -> "State":
-        return State({name: tensor.index_select(0, rows) for name, tensor in self.items()})
-
-    def without(self, names: Container[str]) -> "State":
-        return State({name: tensor for name, tensor in self.items() if name not in names})
-
-    def first(self, rows: int) -> "State":
-        return State({name: tensor[:rows] for name, tensor in self.items()})
-
-
 class Policy(nn.Module, ABC):
-    output: AdaptiveSoftmax
-    """Turns the features that `step` and `teacher_force` return into tokens."""
+    """Implement `start` and `step`; sampling, scoring, beam search and completions are built on them."""
+
     shared: tuple[str, ...] = ()
     """State entries that `step` only reads, and takes with one row for all of a context's beams."""
     replayable = False
@@ -43,10 +34,7 @@ class Policy(nn.Module, ABC):
         self.vocabulary, self.max_tokens = vocabulary, max_tokens
         self.labels = tuple(labels)
         """What a reply can be asked to be; empty for a policy that takes no label."""
-
-    @property
-    def device(self) -> torch.device:
-        return self.output.tail_bias.device
+        self.output = Softmax(len(vocabulary))
 
     @abstractmethod
     def start(self, context: Context) -> State:
@@ -54,7 +42,47 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def step(self, state: State, token: Tensor) -> tuple[Tensor, State]:
-        """Reads `token` [rows], START at first. Returns features [rows, width] and the next state."""
+        """Reads `token` [rows], START at first. Returns the next token's logits [rows, vocabulary], or what
+        a replaced `output` takes, and the next state."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def feature_width(self) -> int:
+        """Of `Scores.features`."""
+        return self.output.width
+
+    def known(self, ids: Tensor) -> Tensor:
+        """`ids` of a context, with the unknown token for each word that is not in the vocabulary."""
+        return ids.masked_fill(ids >= len(self.vocabulary), UNKNOWN)
+
+    def sample(
+        self,
+        context: Context,
+        width: int,
+        decoding: Decoding,
+        noise: Tensor | None = None,
+        forced: Utterances | None = None,
+    ) -> Utterances:
+        """Replies of up to `width` tokens that start with `forced`. `noise` [rows, width, 2] decides them;
+        without it they are greedy."""
+        blank = Utterances.blank(len(context), width, context.device)
+        return extend(self, self.start(context), blank, decoding, noise, forced)
+
+    def score(self, context: Context, replies: Utterances) -> "Scores":
+        """One teacher-forced pass over `replies`."""
+        state, packing = self.start(context), Packing(replies.lengths)
+        previous = self.known(packing.pack(F.pad(replies.tokens, (1, 0), value=START)))
+        return Scores(self, state, self.teacher_force(state, previous, packing), packing, replies)
+
+    def log_probs(self, context: Context, replies: Utterances, decoding: Decoding | None = None) -> Tensor:
+        return self.score(context, replies).log_probs(decoding)
+
+    def frozen(self) -> Self:
+        """A copy that training this policy leaves as it is."""
+        return copy.deepcopy(self).eval()
 
     def teacher_force(self, state: State, tokens: Tensor, packing: Packing) -> Tensor:
         """`step` over packed `tokens` [n] -> [n, width]. Override it with something faster."""
@@ -65,38 +93,45 @@ class Policy(nn.Module, ABC):
         return torch.cat(features)
 
     def label_log_probs(self, state: State) -> Tensor:
-        """[rows, labels]: which label a real reply would have here, from a state made by `start`."""
-        return torch.zeros(len(next(iter(state.values()))), len(self.labels), device=self.device).log_softmax(
-            1
-        )
+        """[rows, labels]: which label a real reply would have, from `start`'s state. By default, any."""
+        rows = len(next(iter(state.values())))
+        return torch.zeros(rows, len(self.labels), device=self.device).log_softmax(1)
 
-    def score(
-        self, state: State, replies: Utterances, decoding: Decoding | None = None
-    ) -> tuple[Tensor, Tensor, Packing]:
-        """Teacher-forced log-probabilities [rows, width], zero at padding, and the packed features."""
-        features, packing = self._followed(state, replies)
-        return self._scores(features, packing, replies, decoding), features, packing
+    def turn_vectors(self, turns: Utterances) -> Tensor:
+        """[rows, width]: a vector for each turn, for the reward information-flow."""
+        raise RejoinderError(f"The reward information-flow needs {type(self).__name__} to have turn_vectors.")
 
-    def log_probs(self, context: Context, replies: Utterances, decoding: Decoding | None = None) -> Tensor:
-        """[rows, width]: each token's log-likelihood or, given `decoding`, its chance of being sampled.
+    def word_vectors(self) -> Tensor | None:
+        """[vocabulary, width], for TensorBoard's projector."""
+        return None
 
-        While the weights stand still, asking twice about one batch, as a reward and the KL penalty do, runs
-        the network once.
-        """
-        last: list[Any] = [] if self.training else cached_for_weights([*self.parameters()], "followed", list)
-        if not (last and last[0] is context and last[1] is replies):
-            last[:] = context, replies, *self._followed(self.start(context), replies)
-        return self._scores(last[2], last[3], replies, decoding)
+    def initialise(self, counts: np.ndarray, start: nn.Module | None = None) -> None:
+        """Called before pretraining, with how often each id occurs and the policy being adapted, if any."""
+        if start is not None:
+            self.load_state_dict(start.state_dict())
 
-    def _followed(self, state: State, replies: Utterances) -> tuple[Tensor, Packing]:
-        packing = Packing(replies.lengths)
-        return self.teacher_force(
-            state, packing.pack(F.pad(replies.tokens, (1, 0), value=START)), packing
-        ), packing
 
-    def _scores(
-        self, features: Tensor, packing: Packing, replies: Utterances, decoding: Decoding | None
-    ) -> Tensor:
+@dataclass(frozen=True)
+class Scores:
+    """What one pass over some replies gives. Each part is worked out only when it is asked for."""
+
+    _policy: Policy
+    _state: State
+    _features: Tensor
+    _packing: Packing
+    _replies: Utterances
+
+    def log_probs(self, decoding: Decoding | None = None) -> Tensor:
+        """[rows, width], zero at padding: each token's log-likelihood or, given `decoding`, the log of its
+        chance of being sampled."""
+        packing, replies = self._packing, self._replies
         first = None if decoding is None else packing.time == 0
-        scores = self.output.log_prob(features, packing.pack(replies.tokens), first, decoding)
+        scores = self._policy.output.log_prob(self._features, packing.pack(replies.tokens), first, decoding)
         return packing.unpack(scores, replies.width)
+
+    def label_log_probs(self) -> Tensor:
+        return self._policy.label_log_probs(self._state)
+
+    def features(self) -> Tensor:
+        """[tokens, width], row after row and without gradients: what each token was chosen from."""
+        return self._features.detach()[self._packing.by_row]

@@ -3,7 +3,16 @@
 import sys
 from contextlib import suppress
 
-from rejoinder.cli.options import Device, Flat, ModelPath
+from rejoinder.cli.options import (
+    READING,
+    Device,
+    Flat,
+    ModelPath,
+    OtherCorpus,
+    Reading,
+    checked,
+    for_reranking,
+)
 from rejoinder.cli.output import say
 from rejoinder.cli.startup import long_lived
 from rejoinder.errors import RejoinderError, unknown
@@ -18,7 +27,9 @@ def chat(
     act: str | None = None,
     decoding: Flat[Decoding] = SAMPLE,
     seed: int | None = None,
+    corpus: OtherCorpus = None,
     device: Device = "auto",
+    reading: Reading = READING,
 ) -> None:
     """Talk to a model. Start a line with an act, as in `/question I went to Paris`, to choose the reply's.
 
@@ -26,7 +37,8 @@ def chat(
         act: The act of every reply until it is changed; by default the model picks one that suits.
         seed: Decides the samples; by default they differ each time.
     """
-    decoding, seed = decoding.changed(), seed and Seeded.of({"seed": seed}).seed
+    decoding, seed = checked(decoding), seed and Seeded.of({"seed": seed}).seed
+    options = for_reranking(corpus, reading, decoding)
     with long_lived():
         import numpy as np
 
@@ -37,9 +49,10 @@ def chat(
     if act is not None:
         label_index(act, agent.labels)
     if decoding.rerank:
-        from rejoinder.storage.workshop import Workshop
+        from rejoinder.storage.helpers import backward_model
+        from rejoinder.storage.provenance import ModelCorpus
 
-        backward = Workshop(agent).frozen("backward").policy
+        backward = backward_model(ModelCorpus(agent, corpus, options))
     history: list[str] = []
     acts = [label.casefold() for label in agent.labels]
     _note(_help(agent.labels))

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TextIO
 import tyro
 
 from rejoinder.cli.options import READING, Device, Reading
+from rejoinder.cli.output import corpora_of, json_lines_file
 
 _LABELS_SHOWN = 50
 _TEXT_SHOWN = 160
@@ -52,13 +53,14 @@ def convert(
     from rejoinder.corpora.loading import load_corpus
     from rejoinder.corpora.writing import write_corpus
 
-    _write(out, overwrite, lambda handle: write_corpus(load_corpus(corpus, reading), handle))
+    _write(out, overwrite, [corpus], lambda handle: write_corpus(load_corpus(corpus, reading), handle))
 
 
 def label(
     corpus: tyro.conf.Positional[str],
     model: Annotated[Path, tyro.conf.arg(name="with")],
     out: Path,
+    model_corpus: Annotated[str | None, tyro.conf.arg(name="corpus")] = None,
     reading: Reading = READING,
     device: Device = "auto",
     overwrite: bool = False,
@@ -68,22 +70,26 @@ def label(
     Args:
         corpus: starter, dailydialog, or a file, folder or archive.
         model: A model that was trained on a labelled corpus.
+        model_corpus: Where that corpus is, if it has moved.
         out: The JSON Lines file to write.
         overwrite: Replace the file if it exists.
     """
     from rejoinder.corpora.loading import load_corpus
     from rejoinder.jobs.label import label_corpus
     from rejoinder.storage.model import load_model
+    from rejoinder.storage.provenance import ModelCorpus
 
-    loaded = load_model(model, device)
-    _write(out, overwrite, lambda handle: label_corpus(load_corpus(corpus, reading), loaded, handle))
+    source, inputs = (
+        ModelCorpus(load_model(model, device), model_corpus),
+        [corpus, *corpora_of(model, model_corpus)],
+    )
+    _write(out, overwrite, inputs, lambda handle: label_corpus(load_corpus(corpus, reading), source, handle))
 
 
-def _write(out: Path, overwrite: bool, write: Callable[[TextIO], int]) -> None:
-    from rejoinder.cli.output import json_lines_file
+def _write(out: Path, overwrite: bool, inputs: list[str | None], write: Callable[[TextIO], int]) -> None:
     from rejoinder.runtime.terminal import log
 
-    with json_lines_file(out, overwrite) as handle:
+    with json_lines_file(out, overwrite, ("id", "split", "turns"), *inputs) as handle:
         count = write(handle)
     log.info("Wrote %s dialogues to %s", f"{count:,}", out)
 

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import tyro
 
-from rejoinder.cli.options import READING, Device, Flat, Json, OtherCorpus, Overwrite, Reading
-from rejoinder.cli.output import say, say_json, table
+from rejoinder.cli.options import READING, Device, Flat, Json, OtherCorpus, Overwrite, Reading, checked, typed
+from rejoinder.cli.output import corpora_of, say, say_json
 from rejoinder.errors import RejoinderError
+from rejoinder.runtime.terminal import table
 from rejoinder.settings.base import Seeded
 from rejoinder.settings.decoding import Decoding
 from rejoinder.settings.evaluate import EvaluateSettings, SplitName
@@ -27,11 +28,11 @@ def evaluate(
     reading: Reading = READING,
 ) -> None:
     """Measure models on the same examples with the same judges, and test each against the first."""
-    settings = settings.changed()
+    (settings := settings.changed()).warn_idle()
     from rejoinder.cli.results import comparison
-    from rejoinder.jobs import evaluate as evaluation
+    from rejoinder.jobs.evaluate import evaluate
 
-    results = evaluation.evaluate(models, settings, corpus=corpus, reading=reading, device=device)
+    results = evaluate(models, settings, corpus=corpus, reading=typed(reading), device=device)
     say_json(results) if json else say(comparison(results))
 
 
@@ -55,16 +56,20 @@ def export_ratings(
         split: Where the contexts come from.
         seed: Decides the contexts and the order.
     """
-    decoding, seed = decoding.changed(), Seeded.of({"seed": seed}).seed
+    decoding, seed = checked(decoding), Seeded.of({"seed": seed}).seed
     if per_act < 1 or not models or decoding.rerank:
         raise RejoinderError("Name at least one model, with --per-act of at least 1 and without --rerank.")
     from rejoinder.evaluation.rating import rating_items
     from rejoinder.evaluation.sheets import export_sheet
+    from rejoinder.runtime.outputs import refuse_inside
     from rejoinder.storage.model import load_model
-    from rejoinder.storage.workshop import Workshop
+    from rejoinder.storage.provenance import ModelCorpus
 
     loaded, key = [load_model(model, device) for model in dict.fromkeys(models)], out.with_suffix(".key.json")
-    items = rating_items(loaded, Workshop(loaded[0], corpus, reading), split, per_act, decoding, seed)
+    refuse_inside(out, [path for model in models for path in corpora_of(model, corpus)])
+    items = rating_items(
+        loaded, ModelCorpus(loaded[0], corpus, typed(reading)), split, per_act, decoding, seed
+    )
     export_sheet(items, out, key, seed, overwrite)
     say(f"Wrote {len(items)} replies to {out}. Give each rater a copy, and keep {key} from them.")
 

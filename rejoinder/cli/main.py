@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 
 from rejoinder.cli.output import is_first
 from rejoinder.cli.startup import long_lived
@@ -28,7 +29,7 @@ COMMANDS = {
     "audit": ("rewards:audit", "see what a mixture would pay for, before training"),
     "score": ("rewards:score", "give the reward terms of any replies"),
     "corpus inspect": ("corpus:inspect", "show what a corpus holds"),
-    "corpus convert": ("corpus:convert", "write a corpus as cleaned, tokenised dialogues"),
+    "corpus convert": ("corpus:convert", "write a corpus as a dialogue file of cleaned text"),
     "corpus label": ("corpus:label", "add acts to a corpus with a model's classifier"),
     "ratings export": ("evaluating:export_ratings", "write a blind sheet of replies for people to rate"),
     "ratings score": ("evaluating:score_ratings", "score the filled-in sheets"),
@@ -98,8 +99,13 @@ def _dispatch(arguments: list[str]) -> None:
     tyro.cli(
         getattr(import_module(f"rejoinder.cli.{module}"), function),
         prog=f"rejoinder {name}",
-        args=arguments[len(name.split()) :],
+        args=[re.sub(r"^(--[\w-]+=)?~(?=/)", _at_home, word) for word in arguments[len(name.split()) :]],
     )
+
+
+def _at_home(match: re.Match[str]) -> str:
+    """Shells leave a ~ alone in --out=~/x, and in quotes."""
+    return (match[1] or "") + str(Path.home())
 
 
 def _overview(arguments: list[str]) -> None:

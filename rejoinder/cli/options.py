@@ -1,13 +1,16 @@
 """Options that several commands share."""
 
-from dataclasses import asdict, fields
+import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import tyro
 
-from rejoinder.settings.base import Settings
+from rejoinder.errors import RejoinderError
+from rejoinder.settings.base import Settings, non_defaults
 from rejoinder.settings.corpus import CorpusSettings
+from rejoinder.settings.decoding import Decoding
 from rejoinder.settings.overrides import assignments, read_toml, tidied
 
 S = TypeVar("S", bound=Settings)
@@ -34,19 +37,27 @@ Rewards = Annotated[
 ]
 
 
-def merged(settings: S, config: Path | None, sets: tuple[str, ...], arguments: list[str]) -> S:
-    """Checked settings from the TOML file, then the options among `arguments`, then --set."""
-    values: dict[str, Any] = asdict(settings)
-    if config is not None:
-        typed = {
-            word.partition("=")[0].removeprefix("--").removeprefix("no-").replace("-", "_")
-            for word in arguments
-        }
-        given = {field.name: values[field.name] for field in fields(settings) if field.name in typed}
-        changed = {
-            field.name: values[field.name]
-            for field in fields(settings)
-            if values[field.name] != field.default
-        }
-        values |= tidied(read_toml(config)) | given | changed
-    return settings.of(values | tidied(assignments(sets)))
+def typed(settings: Any) -> dict[str, Any]:
+    """Those of `settings` that the command line gives, even where it gives their defaults."""
+    flags = (word.partition("=")[0][2:] for word in sys.argv if word.startswith("--"))
+    names = {flag.removeprefix("no-").replace("-", "_") for flag in flags}
+    return {name: value for name, value in asdict(settings).items() if name in names} | non_defaults(settings)
+
+
+def merged(settings: S, config: Path | None, sets: tuple[str, ...]) -> tuple[S, list[str]]:
+    """Checked settings from the TOML file, then the options, then --set; and the names of those last two."""
+    named = typed(settings) | tidied(assignments(sets))
+    return settings.of((tidied(read_toml(config)) if config else {}) | named), list(named)
+
+
+def checked(settings: S, **facts: bool) -> S:
+    """Refuses a value out of range, and an option that would do nothing."""
+    settings.changed().refuse_idle(typed(settings), **facts)
+    return settings.changed()
+
+
+def for_reranking(corpus: str | None, reading: CorpusSettings, decoding: Decoding) -> dict[str, Any]:
+    """The reading options of a command that needs a corpus only to train the backward model."""
+    if (corpus or typed(reading)) and not decoding.rerank:
+        raise RejoinderError("--corpus and its options would do nothing: they need --rerank.")
+    return typed(reading)

@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -32,28 +32,22 @@ def quoted(path: str | Path) -> str:
     return shlex.quote(str(path))
 
 
-def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """The first row is the heading, and the first `left` columns are text. A row of one cell is a title."""
-    from rich.cells import cell_len
-
-    widths = [max(cell_len(row[column]) for row in rows if len(row) > 1) for column in range(len(rows[0]))]
-
-    def line(row: Sequence[str]) -> str:
-        pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=False)]
-        cells = [
-            cell + pads[column] if column < left else pads[column] + cell for column, cell in enumerate(row)
-        ]
-        return "  ".join(cells).rstrip()
-
-    return "\n".join([line(rows[0]), "-" * (sum(widths) + 2 * len(widths) - 2), *map(line, rows[1:])])
-
-
 @contextmanager
-def json_lines_file(out: Path | None, overwrite: bool) -> Iterator[TextIO]:
-    """Standard output if there is no `out`."""
-    from rejoinder.runtime.files import new_file
+def json_lines_file(
+    out: Path | None, overwrite: bool, keys: Sequence[str], *inputs: object
+) -> Iterator[TextIO]:
+    """Standard output if there is no `out`. Only a file whose lines have all the `keys` can be overwritten,
+    and none of the `inputs`, nor any file inside them."""
+    from rejoinder.runtime.outputs import new_file, refuse_inside
 
-    if out is not None and out.suffix.lower() in (".gz", ".zip", ".csv", ".tsv", ".xlsx"):
+    def is_ours(text: str) -> bool:
+        with suppress(ValueError, AttributeError, RecursionError):
+            return json.loads(text.partition("\n")[0]).keys() >= set(keys)
+        return False
+
+    if out is not None:
+        refuse_inside(out, inputs)
+    if out is not None and out.suffix.lower() in (".gz", ".zip", ".csv", ".tsv", ".xlsx", ".safetensors"):
         raise RejoinderError(
             f"{out}: the output is uncompressed JSON Lines; give a name that ends in .jsonl."
         )
@@ -63,8 +57,16 @@ def json_lines_file(out: Path | None, overwrite: bool) -> Iterator[TextIO]:
     elif out is None:
         yield sys.stdout
     else:
-        with new_file(out, overwrite) as handle:
+        with new_file(out, overwrite, is_ours) as handle:
             yield handle
+
+
+def corpora_of(model: Path, corpus: str | None) -> list[str | None]:
+    """The corpus given, and the one that the model records: no output may replace either."""
+    from rejoinder.storage.model import read_card
+    from rejoinder.storage.provenance import corpus_path
+
+    return [corpus_path(corpus), corpus_path(read_card(model).corpus.name)]
 
 
 def write_records(records: Iterable[dict[str, Any]], handle: TextIO) -> int:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rejoinder.cli.output import table
-from rejoinder.evaluation.glossary import SECTIONS, Figure
+from rejoinder.evaluation.glossary import SECTIONS, Figure, caveats
+from rejoinder.metrics.diversity import variety_rows
+from rejoinder.runtime.terminal import table
 
 MATRIX_LABELS = 10
 
@@ -23,9 +24,9 @@ def comparison(results: dict[str, Any], brief: bool = False) -> str:
         else list(map(str, paths))
     )
     published = any(model.get("published") for model in models)
-    parts = ["\n".join(_heading(results)), _figures(models, names, brief, published)]
+    parts = ["\n".join([*_heading(results), *caveats(results)]), _figures(models, names, brief, published)]
     if len(models) > 1:
-        parts[-1] += f"\nAgainst {names[0]}, by paired bootstrap: * p < 0.05, ** p < 0.001."
+        parts[-1] += f"\nAgainst {names[0]}, by paired bootstrap over dialogues: * p < 0.05, ** p < 0.001."
     if published:
         parts[-1] += (
             "\nIn brackets: the published figure, from the paper's own tokeniser, vectors, judge and data."
@@ -36,6 +37,10 @@ def comparison(results: dict[str, Any], brief: bool = False) -> str:
     for name, model in zip(names, models, strict=True):
         if not brief or "labels_beam" in model.get("published", {}):
             parts += _by_label(name, model)
+        for way in ("sampled",) * (model is models[-1]) if brief else ("sampled", "beam"):
+            if variety := model.get(f"variety_{way}"):
+                heading, *rows = variety_rows(variety)
+                parts.append(table([[f"{name}, {way}", *heading[1:]], *rows], left=3))
     parts.append("\n".join(_samples(results["samples"], names)))
     parts += [
         f"{name} COLLAPSED in training: {m['collapse']}."
@@ -119,13 +124,20 @@ def _by_label(name: str, model: Entry) -> Iterator[str]:
         theirs, labels = model.get("published", {}).get(f"labels_{way}", {}), list(report["labels"])
         judged = [f"as {label}" for label in labels] if len(labels) <= MATRIX_LABELS else []
         rows = [[f"{name}, {way}", "share", "precision", "recall", "F1", *judged]]
-        for (label, figures), counts in zip(report["labels"].items(), report["confusion"], strict=True):
+        for index, (label, figures) in enumerate(report["labels"].items()):
             scores = [
                 f"{figures[key]:.3f}"
                 + (f" ({theirs[label][key]:.3f})" if key in theirs.get(label, {}) else "")
                 for key in ("precision", "recall", "f1")
             ]
-            rows.append([f"  {label}", f"{figures['share']:.0%}", *scores, *map(str, counts[: len(judged)])])
+            rows.append(
+                [
+                    f"  {label}",
+                    f"{figures['share']:.0%}",
+                    *scores,
+                    *map(str, report["confusion"][index] if judged else ()),
+                ]
+            )
         yield table(rows) + f"\nWeighted F1 {report['weighted_f1']:.3f}, macro-F1 {report['macro_f1']:.3f}."
 
 

@@ -6,12 +6,25 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from rejoinder.cli.options import READING, Device, Json, ModelPath, OtherCorpus, Overwrite, Reading, Rewards
-from rejoinder.cli.output import json_lines_file, say, say_json, table, write_records
-from rejoinder.settings.base import Seeded
+from rejoinder.cli.options import (
+    READING,
+    Device,
+    Json,
+    ModelPath,
+    OtherCorpus,
+    Overwrite,
+    Reading,
+    Rewards,
+    typed,
+)
+from rejoinder.cli.output import corpora_of, json_lines_file, say, say_json, write_records
+from rejoinder.errors import RejoinderError
+from rejoinder.runtime.terminal import table
 
 
-def rewards(check: str | None = None, model: Path | None = None, json: Json = False) -> None:
+def rewards(
+    check: str | None = None, model: Path | None = None, corpus: OtherCorpus = None, json: Json = False
+) -> None:
     """List every reward, its options and what it needs.
 
     Args:
@@ -21,7 +34,7 @@ def rewards(check: str | None = None, model: Path | None = None, json: Json = Fa
     if check is not None:
         from rejoinder.jobs.check_reward import check_reward
 
-        found = check_reward(check, model)
+        found = check_reward(check, model, corpus)
         scores = (
             "scoring {lowest:g} to {highest:g}".format(**found)
             if found["applied"]
@@ -34,13 +47,15 @@ def rewards(check: str | None = None, model: Path | None = None, json: Json = Fa
                 "{name} passes. It applied to {applied} of {replies} replies, ".format(**found) + scores + "."
             )
         )
+    if model or corpus:
+        raise RejoinderError("--model and --corpus would do nothing: they need --check.")
     from rejoinder.rewards.catalogue import REWARDS
 
     listing: dict[str, dict[str, Any]] = {
         name: {
             "description": " ".join((inspect.getdoc(kind) or "").split()),
             "options": {field.name: field.default for field in fields(kind)},  # type: ignore[arg-type]
-            "needs": list(kind.needs),
+            "needs": list(kind().needs),
             "range": "{:g} to {:g}".format(*kind().bounds),
         }
         for name, kind in REWARDS.items()
@@ -77,11 +92,16 @@ def audit(
         standardise: Scale every term as `train --standardise` would.
         seed: Decides the contexts and the samples.
     """
-    seed = Seeded.of({"seed": seed}).seed
-    from rejoinder.jobs import audit as auditing
+    from rejoinder.jobs.audit import audit
 
-    found = auditing.audit(
-        model, reward, standardise=standardise, seed=seed, corpus=corpus, reading=reading, device=device
+    found = audit(
+        model,
+        reward,
+        standardise=standardise,
+        seed=seed,
+        corpus=corpus,
+        reading=typed(reading),
+        device=device,
     )
     if json:
         return say_json(found)
@@ -114,6 +134,9 @@ def audit(
             f"Cheat: '{cheat['kind']}' {verdict.format(**cheat)}."
             + (f' For example: "{example}"' if example else "")
         )
+    for cheat in found["near_cheats"]:
+        own, real = (found["kinds"][kind]["total"]["mean"] for kind in (cheat["kind"], "real"))
+        say(f"Nearly a cheat: '{cheat['kind']}' would earn {own:.2f}, against {real:.2f} for real replies.")
     if not found["cheats"]:
         say("None of these cheats earns as much as real replies. Training may still find another.")
     elif any(cheat["kind"] == "empty" for cheat in found["cheats"]):
@@ -138,10 +161,12 @@ def score(
         out: Gets each line back with "reward" and "terms". By default, standard output.
         standardise: Scale every term as `train --standardise` would.
     """
-    from rejoinder.jobs import scoring
+    from rejoinder.jobs.scoring import score
 
-    records = scoring.score(
-        model, input, reward, standardise=standardise, corpus=corpus, reading=reading, device=device
+    records = score(
+        model, input, reward, standardise=standardise, corpus=corpus, reading=typed(reading), device=device
     )
-    with json_lines_file(out, overwrite) as handle:
+    with json_lines_file(
+        out, overwrite, ("reply", "reward", "terms"), input, *corpora_of(model, corpus)
+    ) as handle:
         write_records(records, handle)

@@ -1,6 +1,5 @@
 """`sweep`."""
 
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,9 +18,11 @@ from rejoinder.cli.options import (
     Reading,
     Sets,
     merged,
+    typed,
 )
-from rejoinder.cli.output import quoted, say, say_json, table
+from rejoinder.cli.output import quoted, say, say_json
 from rejoinder.errors import RejoinderError
+from rejoinder.runtime.terminal import table
 from rejoinder.settings.overrides import assignments, tidied
 from rejoinder.settings.sweep import SweepSettings
 from rejoinder.settings.train import TrainSettings
@@ -53,11 +54,19 @@ def sweep(
     values = asdict(settings)
     own = tuple(pair for pair in sets if tidied(assignments([pair])).keys() <= values.keys())
     settings = settings.of(values | tidied(assignments(own)))
-    training = merged(training, config, tuple(pair for pair in sets if pair not in own), sys.argv)
+    training, named = merged(training, config, tuple(pair for pair in sets if pair not in own))
+    training.refuse_idle(named)
     from rejoinder.jobs.sweep import sweep as run_sweep
 
     results = run_sweep(
-        model, out, training, settings, corpus=corpus, reading=reading, device=device, overwrite=overwrite
+        model,
+        out,
+        training,
+        settings,
+        corpus=corpus,
+        reading=typed(reading),
+        device=device,
+        overwrite=overwrite,
     )
     if json:
         say_json(results)

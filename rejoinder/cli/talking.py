@@ -7,8 +7,20 @@ from typing import Annotated, Any
 
 import tyro
 
-from rejoinder.cli.options import READING, Device, Flat, Json, ModelPath, OtherCorpus, Overwrite, Reading
-from rejoinder.cli.output import json_lines_file, say, say_json, write_records
+from rejoinder.cli.options import (
+    READING,
+    Device,
+    Flat,
+    Json,
+    ModelPath,
+    OtherCorpus,
+    Overwrite,
+    Reading,
+    checked,
+    for_reranking,
+    typed,
+)
+from rejoinder.cli.output import corpora_of, json_lines_file, say, say_json, write_records
 from rejoinder.settings.base import Seeded
 from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.simulate import SimulateSettings
@@ -22,8 +34,10 @@ def generate(
     out: Path | None = None,
     decoding: Flat[Decoding] = SAMPLE,
     seed: int = 0,
+    corpus: OtherCorpus = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
+    reading: Reading = READING,
 ) -> None:
     """Reply to each line of a JSON Lines file.
 
@@ -32,14 +46,15 @@ def generate(
         out: Gets each line back, in order, with a "reply". By default, standard output.
         seed: Decides the samples.
     """
-    decoding, seed = decoding.changed(), Seeded.of({"seed": seed}).seed
+    decoding, seed = checked(decoding), Seeded.of({"seed": seed}).seed
     from rejoinder.jobs.scoring import answer
     from rejoinder.runtime.terminal import log
     from rejoinder.storage.model import load_model
+    from rejoinder.storage.provenance import ModelCorpus
 
-    loaded = load_model(model, device)
-    with json_lines_file(out, overwrite) as handle:
-        count = write_records(answer(loaded, input, decoding, seed), handle)
+    source = ModelCorpus(load_model(model, device), corpus, for_reranking(corpus, reading, decoding))
+    with json_lines_file(out, overwrite, ("reply",), input, *corpora_of(model, corpus)) as handle:
+        count = write_records(answer(source, input, decoding, seed), handle)
     log.info("Replied to %s lines.", f"{count:,}")
 
 
@@ -65,10 +80,10 @@ def simulate(
         openers: A text file with one first turn a line; by default they come from the corpus.
         show: How many transcripts to print.
     """
-    settings, decoding = settings.changed(), decoding.changed()
+    settings, decoding = checked(settings, own_openers=openers is not None), checked(decoding)
     from rejoinder.corpora.files import read_lines
     from rejoinder.evaluation.simulation_summary import Summary
-    from rejoinder.jobs import simulate as simulation
+    from rejoinder.jobs.simulate import simulate
     from rejoinder.runtime import ranks
     from rejoinder.runtime.devices import choose_device
 
@@ -85,8 +100,15 @@ def simulate(
                 shown.append(dialogue)
             yield dialogue
 
-    dialogues = simulation.simulate(
-        model, partner, settings, decoding, openers=firsts, corpus=corpus, reading=reading, device=device
+    dialogues = simulate(
+        model,
+        partner,
+        settings,
+        decoding,
+        openers=firsts,
+        corpus=corpus,
+        reading=typed(reading),
+        device=device,
     )
     # Closing ends the progress bar, so that an error gets a line of its own.
     with closing(dialogues):
@@ -94,7 +116,9 @@ def simulate(
             for _ in noted(dialogues):
                 pass
         else:
-            with json_lines_file(out, overwrite) as handle:
+            with json_lines_file(
+                out, overwrite, ("id", "stop", "turns"), openers, *corpora_of(model, corpus)
+            ) as handle:
                 write_records(noted(dialogues), handle)
     if json:
         return say_json(summary.figures())

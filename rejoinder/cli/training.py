@@ -1,6 +1,5 @@
 """`run`, `pretrain` and `train`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +18,7 @@ from rejoinder.cli.options import (
     Rewards,
     Sets,
     merged,
+    typed,
 )
 from rejoinder.cli.output import quoted, say, say_json
 from rejoinder.errors import Collapsed
@@ -57,9 +57,10 @@ def run(
         context_turns: How many earlier turns the models read.
     """
     from rejoinder.cli.results import comparison
-    from rejoinder.jobs import run as pipeline
+    from rejoinder.jobs.run import run
+    from rejoinder.reports.page import REPORT
 
-    results = pipeline.run(
+    results = run(
         recipe,
         corpus,
         out,
@@ -78,7 +79,7 @@ def run(
     if json:
         say_json(results)
     else:
-        say("", comparison(results, brief=True), "", f"The full report is {folder / pipeline.REPORT}. Next:")
+        say("", comparison(results, brief=True), "", f"The full report is {folder / REPORT}. Next:")
         say(f"  rejoinder chat {models[-1]}", f"  rejoinder simulate {models[-1]} --dialogues 3")
         say(f"  rejoinder evaluate {' '.join(models)}", f"  tensorboard --logdir {quoted(folder)}")
     if results["failures"]:
@@ -103,12 +104,10 @@ def pretrain(
         corpus: starter (synthetic and model-written), dailydialog, or a file, folder or archive.
         init: Adapt this model to the corpus, adding the corpus's words, in place of starting afresh.
     """
-    settings = merged(settings, config, sets, sys.argv)
-    from rejoinder.jobs import pretrain as pretraining
+    settings, _ = merged(settings, config, sets)
+    from rejoinder.jobs.pretrain import pretrain
 
-    pretraining.pretrain(
-        corpus, out, settings, reading=reading, init=init, device=device, overwrite=overwrite
-    )
+    pretrain(corpus, out, settings, reading=reading, init=init, device=device, overwrite=overwrite)
     say(f"Saved {out}. Next:", f"  rejoinder chat {quoted(out)}", f"  rejoinder evaluate {quoted(out)}")
 
 
@@ -128,11 +127,12 @@ def train(
     Args:
         out: The new model's folder.
     """
-    settings = merged(settings, config, sets, sys.argv)
-    from rejoinder.jobs import train as tuning
+    settings, named = merged(settings, config, sets)
+    settings.refuse_idle(named)
+    from rejoinder.jobs.train import train
 
-    tuned = tuning.train(
-        model, out, settings, corpus=corpus, reading=reading, device=device, overwrite=overwrite
+    tuned = train(
+        model, out, settings, corpus=corpus, reading=typed(reading), device=device, overwrite=overwrite
     )
     say(f"Saved {out}, from update {tuned.card.steps_kept} of {settings.steps}. Next:")
     say(f"  rejoinder evaluate {quoted(model)} {quoted(out)}", f"  tensorboard --logdir {quoted(out)}")

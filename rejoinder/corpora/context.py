@@ -17,6 +17,7 @@ from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.runtime.devices import indices_on
 
 ABSENT = -1
+PART_TOKENS = 100_000
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,13 @@ class Context:
         rows = (self.history, self.speakers, self.label, self.turn)
         return Context(self.pool.to(device), *(tensor.to(device) for tensor in rows))
 
+    def tensors(self) -> list[Tensor]:
+        """All that a network can read of it."""
+        return [self.pool.tokens, self.pool.lengths, self.history, self.speakers, self.label, self.turn]
+
+    def clone(self) -> "Context":
+        return Context(self.pool.clone(), *(tensor.clone() for tensor in self.tensors()[2:]))
+
     def repeat(self, times: int) -> "Context":
         """Each row `times` times in a row."""
         return self[torch.arange(len(self), device=self.device).repeat_interleave(times)]
@@ -100,11 +108,33 @@ class Context:
 
     def shared(self) -> "Context":
         """The same, with equal turns stored once."""
-        places: dict[bytes, int] = {}
-        which = [places.setdefault(key, index) for index, key in enumerate(self.pool.keys())]
+        places: dict[tuple[bytes, str | None], int] = {}
+        keys = zip(self.pool.keys(), self.pool.given_texts(), strict=True)
+        which = [places.setdefault(key, index) for index, key in enumerate(keys)]
         return replace(self, history=self.history.new_tensor([*which, ABSENT])[self.history]).recent(
             self.slots
         )
+
+    def converted(self, source: Vocabulary, target: Vocabulary) -> "Context":
+        """The same turns, in the ids of `target` and no longer those of `source`."""
+        if source is target:
+            return self
+        used = self.recent(self.slots)
+        return replace(used, pool=target.convert(used.pool, source))
+
+    def parts(self, rows: int, replies: Utterances | None = None) -> list[slice]:
+        """Slices of at most so many rows, and of few enough tokens for a network to read at once."""
+
+        def halved(start: int, stop: int) -> list[slice]:
+            if stop - start > 1 and tokens(slice(start, stop)) > PART_TOKENS:
+                return halved(start, (start + stop) // 2) + halved((start + stop) // 2, stop)
+            return [slice(start, stop)]
+
+        def tokens(part: slice) -> int:
+            read = self.pool.lengths[self.history[part][self.history[part] != ABSENT].unique()].sum()
+            return int(read if replies is None else read + replies.lengths[part].sum())
+
+        return [p for start in range(0, len(self), rows) for p in halved(start, min(start + rows, len(self)))]
 
     def said(self, index: Tensor) -> Utterances:
         """The pool's turns at `index` [n], with an empty turn for ABSENT."""

@@ -1,20 +1,18 @@
 """A corpus in one model's ids and labels, with its splits put to their uses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.examples import Examples
-from rejoinder.corpora.loading import load_corpus
+from rejoinder.corpora.loading import CorpusSource, load_corpus
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.errors import RejoinderError
 from rejoinder.runtime import ranks
-from rejoinder.runtime.seeds import random_for
 from rejoinder.runtime.terminal import log
 from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.pretrain import Size
@@ -33,32 +31,52 @@ class EncodedCorpus:
         label_set: str | None,
         labels: Sequence[str],
         device: torch.device,
+        trained: Iterable[np.ndarray] = (),
     ) -> None:
+        """`trained` holds the `Examples.pairs` of other corpora that the models in use were trained on."""
         self.corpus, self.vocabulary, self.device = corpus, vocabulary, device
         self.label_set, self.labels = label_set, tuple(labels)
+        self.trained = np.concatenate([np.zeros(0, np.int64), *trained])
         self._splits: dict[str, Examples] = {}
 
     def split(self, name: str) -> Examples:
         if name not in self._splits:
-            examples = Examples(self.corpus, name, self.vocabulary, self.label_set, self.labels, self.device)
-            if not len(examples.replies):
-                counts = ", ".join(
-                    f"{len(s.dialogue_offsets) - 1} {key}" for key, s in self.corpus.splits.items()
-                )
-                given = name == "test" and len(self.corpus.splits["validation"].speakers)
-                advice = "It is too small to split, or its splits are incomplete."
-                if given:
-                    advice = "Use --split validation, or with `run`, --set evaluate.split=validation."
-                raise RejoinderError(f"{self.corpus.name} has no {name} dialogues ({counts}). {advice}")
-            self._splits[name] = examples
+            check_split(self.corpus, name)
+            self._splits[name] = Examples(
+                self.corpus, name, self.vocabulary, self.label_set, self.labels, self.device
+            )
         return self._splits[name]
+
+    def untrained(self, name: str) -> np.ndarray:
+        """[turns of that split], false throughout any dialogue of which half the replies or more were trained
+        on by way of another corpus. The training split is asked for on purpose, so all of it counts."""
+        examples = self.split(name)
+        if name == "train" or not len(self.trained):
+            return np.ones(len(examples.sizes), bool)
+        dialogue, seen = (
+            examples.dialogue[examples.replies],
+            np.isin(examples.pairs[examples.replies], self.trained),
+        )
+        count = len(examples.openers)
+        kept = np.bincount(dialogue, seen, count) < np.bincount(dialogue, minlength=count).clip(min=1) / 2
+        if not kept[dialogue].any():
+            raise RejoinderError(
+                f"Every {name} dialogue of {self.corpus.name} is one that a model was trained on. Give a "
+                "corpus with dialogues that it has not seen."
+            )
+        return kept[examples.dialogue]
+
+    def unseen(self, name: str) -> np.ndarray:
+        """[turns of that split], true for a reply that follows the same turn in no training data."""
+        examples, train = self.split(name), self.split("train")
+        seen = np.concatenate([train.pairs[train.replies], self.trained])
+        return np.isin(np.arange(len(examples.sizes)), examples.replies) & ~np.isin(examples.pairs, seen)
 
     @cached_property
     def held_out(self) -> tuple[Examples, np.ndarray]:
         """What checkpoints are chosen on: validation replies that, where there are any, are not in train."""
-        validation = self.split("validation")
-        unseen = validation.unseen_replies(self.split("train"))
-        return validation, at_most(validation, unseen if len(unseen) else validation.replies, HELD_OUT)
+        validation, unseen = self.split("validation"), np.flatnonzero(self.unseen("validation"))
+        return validation, validation.at_most(unseen if len(unseen) else validation.replies, HELD_OUT)
 
     @property
     def median_words(self) -> int:
@@ -66,12 +84,16 @@ class EncodedCorpus:
         return max(1, round(float(np.median(train.word_counts[train.replies]))))
 
 
-def at_most(examples: Examples, turns: np.ndarray, count: int) -> np.ndarray:
-    """A fixed sample of `turns`, in order."""
-    return np.sort(examples.shuffled(turns, random_for("sample"))[:count])
+def check_split(corpus: Corpus, name: str) -> None:
+    if not len(corpus.splits[name].replies()):
+        counts = ", ".join(f"{len(split.dialogue_offsets) - 1} {key}" for key, split in corpus.splits.items())
+        advice = "It is too small to split, or its splits are incomplete."
+        if name == "test" and len(corpus.splits["validation"].speakers):
+            advice = "Use --split validation, or with `run`, --set evaluate.split=validation."
+        raise RejoinderError(f"{corpus.name} has no {name} dialogues ({counts}). {advice}")
 
 
-def open_corpus(corpus: Corpus | str | Path, reading: CorpusSettings) -> Corpus:
+def open_corpus(corpus: Corpus | CorpusSource, reading: CorpusSettings) -> Corpus:
     """Under torchrun, rank 0 reads the files and the others find its cache."""
     if isinstance(corpus, Corpus):
         return _with_validation(corpus)

@@ -5,13 +5,15 @@ turns together, so that the turns they share are encoded once.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import chain
+from hashlib import blake2b
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.corpus import Corpus
@@ -20,6 +22,7 @@ from rejoinder.corpora.tokeniser import is_word
 from rejoinder.corpora.utterances import END, PAD, TURN_LIMIT, Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.runtime.devices import indices_on
+from rejoinder.runtime.seeds import random_for
 from rejoinder.settings.model import MOST_CONTEXT_TURNS
 
 RUN = 16
@@ -29,6 +32,13 @@ RUN = 16
 class Batch(NamedTuple):
     context: Context
     replies: Utterances
+
+    def rows(self, rows: Tensor | slice) -> "Batch":
+        return Batch(self.context[rows].recent(self.context.slots), self.replies[rows].trimmed())
+
+
+def digests(values: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(blake2b(value, digest_size=8).digest() for value in values), "<i8")
 
 
 class Examples:
@@ -43,10 +53,10 @@ class Examples:
     ) -> None:
         """`labels` are the model's, from `label_set`; a turn with any other label counts as unlabelled."""
         self.corpus, self.split, self.vocabulary = corpus, corpus.splits[split], vocabulary
-        self.device = torch.device(device)
-        self._ids = np.array(vocabulary.ids(corpus.words), dtype=np.int64)
+        self.device, self._named = torch.device(device), (split, label_set, labels)
+        self._tokens, self._offsets = vocabulary.encode_split(corpus, self.split)
         starts = np.asarray(self.split.dialogue_offsets)
-        self.sizes = np.diff(self.split.turn_offsets)
+        self.sizes = np.diff(self._offsets)
         """[turns]: tokens in each turn, without END."""
         self.position = np.arange(len(self.sizes)) - np.repeat(starts[:-1], np.diff(starts))
         """[turns]: each turn's place in its dialogue."""
@@ -54,19 +64,28 @@ class Examples:
         if label_set is not None and label_set in corpus.label_names:
             own = [labels.index(name) if name in labels else ABSENT for name in corpus.label_names[label_set]]
             self.labels = np.array([*own, ABSENT])[self.split.labels[label_set]]
-        self.turns = np.arange(len(self.sizes))
-        self.replies = np.flatnonzero(self.position > 0)
+        self.dialogue = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        """[turns]: each turn's dialogue."""
+        trainable = self.split.trainable
+        self.turns = np.arange(len(self.sizes)) if trainable is None else np.flatnonzero(trainable)
+        """Those to learn from: all but the turns that are only context."""
+        self.replies = self.split.replies()
         self.openers = np.flatnonzero(self.position == 0)
+
+    def in_ids_of(self, vocabulary: Vocabulary) -> "Examples":
+        if vocabulary is self.vocabulary:
+            return self
+        split, label_set, labels = self._named
+        return Examples(self.corpus, split, vocabulary, label_set, labels, self.device)
 
     def utterances(self, turns: np.ndarray) -> Utterances:
         sizes = np.minimum(self.sizes[turns], TURN_LIMIT - 1)
         columns = np.arange(sizes.max(initial=0) + 1)
         inside = columns < sizes[:, None]
         tokens = np.where(columns == sizes[:, None], END, PAD)
-        tokens[inside] = self._ids[
-            self.split.tokens[(self.split.turn_offsets[turns, None] + columns)[inside]]
-        ]
-        return Utterances(*indices_on(self.device, tokens, sizes + 1))
+        tokens[inside] = self._tokens[(self._offsets[turns, None] + columns)[inside]]
+        ids, lengths = indices_on(self.device, tokens, sizes + 1)
+        return Utterances(ids, lengths).with_text(self.split.texts(turns))
 
     def context(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Context:
         """What came before each of `turns`, asking for the label that it really had."""
@@ -92,6 +111,10 @@ class Examples:
         batch = np.cumsum(self.sizes[turns] + 1) // tokens
         return np.split(turns, np.flatnonzero(np.diff(batch)) + 1) if len(turns) else []
 
+    def at_most(self, turns: np.ndarray, count: int) -> np.ndarray:
+        """A fixed sample of `turns`, in order."""
+        return np.sort(self.shuffled(turns, random_for("sample"))[:count])
+
     def draw(self, turns: np.ndarray, count: int, random: np.random.Generator, run: int = 4) -> np.ndarray:
         """`count` of `turns`, each equally likely, in short consecutive runs."""
         starts = random.integers(len(turns), size=-(-count // run))
@@ -99,8 +122,7 @@ class Examples:
 
     def counts(self) -> np.ndarray:
         """[vocabulary]: how often each id occurs, END included."""
-        counts = np.zeros(max(len(self.vocabulary), self._ids.max(initial=0) + 1), dtype=np.int64)
-        counts[self._ids] = np.bincount(self.split.tokens, minlength=len(self._ids))
+        counts = np.bincount(self._tokens, minlength=len(self.vocabulary))
         counts[END] = len(self.sizes)
         return counts[: len(self.vocabulary)]
 
@@ -115,11 +137,10 @@ class Examples:
         """For each turn, a value that is equal for equal text, ignoring case, spacing and punctuation."""
         return list(chain.from_iterable(bare_dialogues(self.split, bare_spellings(self.corpus.words))))
 
-    def unseen_replies(self, train: "Examples") -> np.ndarray:
-        """The replies that do not follow the same turn anywhere in `train`."""
-        seen = {(train.keys[turn - 1], train.keys[turn]) for turn in train.replies.tolist()}
-        fresh = [(self.keys[turn - 1], self.keys[turn]) not in seen for turn in self.replies.tolist()]
-        return self.replies[np.array(fresh, dtype=bool)]
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """[turns]: a digest of each turn's key together with that of the turn before it."""
+        return digests(b"\n".join(pair) for pair in pairwise([b"", *self.keys]))
 
     def unseen_openers(self, train: "Examples") -> np.ndarray:
         """The distinct first turns that open no dialogue of `train`."""
@@ -127,8 +148,9 @@ class Examples:
         firsts = {self.keys[turn]: turn for turn in reversed(self.openers.tolist())}
         return np.array(sorted(turn for key, turn in firsts.items() if key not in seen), dtype=np.int64)
 
-    def commonest_replies(self, count: int) -> np.ndarray:
+    def commonest_replies(self, count: int, label: int | None = None) -> np.ndarray:
         """One turn for each of the commonest replies, ignoring punctuation."""
-        example = {self.keys[turn]: turn for turn in reversed(self.replies.tolist())}
-        tally = Counter(self.keys[turn] for turn in self.replies.tolist() if self.keys[turn])
+        turns = (self.replies if label is None else self.replies[self.labels[self.replies] == label]).tolist()
+        example = {self.keys[turn]: turn for turn in reversed(turns)}
+        tally = Counter(self.keys[turn] for turn in turns if self.keys[turn])
         return np.array([example[key] for key, _ in tally.most_common(count)], dtype=np.int64)

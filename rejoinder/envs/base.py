@@ -22,6 +22,7 @@ from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import END, PAD, UNKNOWN, Utterances
 from rejoinder.envs.prompts import Drawn, Prompts
 from rejoinder.envs.rollout import Rollout
+from rejoinder.errors import RejoinderError
 from rejoinder.rewards.mixture import Mixture
 from rejoinder.runtime import ranks
 
@@ -31,14 +32,15 @@ Observation = dict[str, Tensor]
 Transition = tuple[Observation, Tensor, Tensor, Tensor, dict[str, Any]]
 
 
+class EnvError(RejoinderError, ValueError):
+    """An action or an option that the environment cannot take."""
+
+
 class BatchedEnv(VectorEnv, ABC):
     metadata = {"autoreset_mode": AutoresetMode.DISABLED, "render_modes": ["ansi"]}  # noqa: RUF012
     span: ClassVar[str]
     """What one action is: "token" or "utterance"."""
 
-    context: Context
-    """What the replies now due answer, for the rows in `rows`. The observation is a fixed-size view of it."""
-    rows: Tensor
     references: Utterances
     """[num_envs]: the real replies to the prompts."""
 
@@ -61,26 +63,37 @@ class BatchedEnv(VectorEnv, ABC):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         """options["context"] gives the prompts in place of drawing them."""
-        super().reset(seed=seed)
         options = options or {}
+        if not torch.as_tensor(options.get("reset_mask", True)).all():
+            raise EnvError("The rows of a batch start together, so a reset_mask must be true for all.")
+        super().reset(seed=seed)
         if "context" in options:
             context = options["context"]
             drawn = Drawn(context, Utterances.blank(len(context), 1, context.device))
         elif self.prompts is None:
-            raise ValueError('This environment has no prompts; pass options={"context": ...}.')
+            raise EnvError('This environment has no prompts; pass options={"context": ...}.')
         else:
             drawn = self.prompts.draw(self.count, self.np_random)
         if len(drawn.context) != self.count:
-            raise ValueError(f"Got {len(drawn.context)} contexts for {self.count} prompts.")
+            raise EnvError(f"Got {len(drawn.context)} contexts for {self.count} prompts.")
         self.device = drawn.context.device
         chosen = torch.arange(self.count, device=self.device)[self.share].repeat_interleave(self.group)
-        self.context, self.references = drawn.context[chosen], drawn.references[chosen]
-        self.rows = torch.arange(self.num_envs, device=self.device)
-        self._begin(options)
+        self.references = drawn.references[chosen]
+        self._begin(drawn.context[chosen], options)
         return self._observe(), {}
 
+    @property
     @abstractmethod
-    def _begin(self, options: dict[str, Any]) -> None: ...
+    def rows(self) -> Tensor:
+        """Those whose episodes are still going."""
+
+    @property
+    @abstractmethod
+    def context(self) -> Context:
+        """What their next replies answer. The observation is a fixed-size view of it."""
+
+    @abstractmethod
+    def _begin(self, context: Context, options: dict[str, Any]) -> None: ...
 
     @abstractmethod
     def _observe(self) -> Observation: ...
@@ -91,9 +104,17 @@ class BatchedEnv(VectorEnv, ABC):
 
     def _actions(self, actions: Any) -> Tensor:
         """As ids; the special tokens, but for END, count as unknown words."""
-        if not hasattr(self, "rows"):
+        if not hasattr(self, "references"):
             raise ResetNeeded("Call reset() before step().")
-        ids = torch.as_tensor(actions, device=self.device).long()
+        try:
+            given = torch.as_tensor(actions, device=self.device)
+        except (TypeError, ValueError, RuntimeError):
+            given = torch.tensor(torch.nan)
+        ids = given.long()
+        if ((ids != given) | (ids < 0) | (ids >= len(self.vocabulary))).any():
+            raise EnvError(
+                f"Actions are whole numbers from 0 to {len(self.vocabulary) - 1}, not {actions!r:.200}."
+            )
         return ids.masked_fill(ids < END, UNKNOWN)
 
     def _seen(self, context: Context) -> Observation:
@@ -122,7 +143,3 @@ class BatchedEnv(VectorEnv, ABC):
     @cached_property
     def action_space(self) -> spaces.Space[Any]:  # type: ignore[override]
         return batch_space(self.single_action_space, self.num_envs)
-
-
-def transcript(turns: Sequence[str]) -> str:
-    return "\n".join(f"{'AB'[index % 2]}: {text}" for index, text in enumerate(turns))

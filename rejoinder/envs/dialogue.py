@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,24 +12,12 @@ from torch import Tensor
 from rejoinder.agents.partners import Partner
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import END, Utterances
-from rejoinder.envs.base import BatchedEnv, Observation, Transition, transcript
+from rejoinder.envs.base import BatchedEnv, Observation, Transition
+from rejoinder.envs.conversation import Conversation, Spoken, transcript
 from rejoinder.envs.prompts import Prompts
 from rejoinder.envs.rollout import Rollout
-from rejoinder.metrics.endings import Endings, Stop
+from rejoinder.metrics.endings import Stop
 from rejoinder.rewards.mixture import Mixture, Scored
-
-REMEMBERED_TURNS = 64
-"""Rewards and stop rules look this far back, so that a turn costs the same however long the dialogue."""
-
-
-class Spoken(NamedTuple):
-    """One turn of the dialogues in `rows`."""
-
-    rows: Tensor
-    context: Context
-    replies: Utterances
-    scored: Scored | None
-    """None for the partner's turns."""
 
 
 class DialogueEnv(BatchedEnv):
@@ -37,7 +25,7 @@ class DialogueEnv(BatchedEnv):
 
     A dialogue ends after `turns` steps, or early under the stop `rule`. Each step that it then misses is
     paid at once at the mixture's floor, so that ending early is never a way out of negative rewards.
-    `director` chooses the labels asked of the agent; the first is the prompt's own unless `scripted`.
+    `label_chooser` chooses the labels asked of the agent; the first is the prompt's own unless `scripted`.
     """
 
     span = "utterance"
@@ -53,12 +41,12 @@ class DialogueEnv(BatchedEnv):
         turns: int = 4,
         rule: str = "strict",
         partner: Partner | None = None,
-        director: Partner | None = None,
+        label_chooser: Partner | None = None,
         scripted: bool = False,
     ) -> None:
         super().__init__(mixture, prompts, count, max_tokens, group, labels)
-        self.turns, self.rule, self.partner, self.director = turns, rule, partner, director
-        self._endings, self._scripted = Endings(self.vocabulary), scripted
+        self.turns, self.rule, self.partner, self.label_chooser = turns, rule, partner, label_chooser
+        self._scripted = scripted
 
     @cached_property
     def single_action_space(self) -> spaces.Box:  # type: ignore[override]
@@ -67,74 +55,74 @@ class DialogueEnv(BatchedEnv):
     def _observed_spaces(self) -> dict[str, spaces.Space[Any]]:
         return super()._observed_spaces() | {"turns_left": spaces.Box(0, self.turns, (1,), np.int64)}
 
-    def _begin(self, options: dict[str, Any]) -> None:
+    @property
+    def rows(self) -> Tensor:
+        return self.conversation.rows
+
+    @property
+    def context(self) -> Context:
+        return self.conversation.context
+
+    def _begin(self, context: Context, options: dict[str, Any]) -> None:
         """options["turns"] shortens this batch's dialogues."""
         self._limit = min(options.get("turns", self.turns), self.turns)
-        self._time, self._opening = 0, self.context
-        self.spoken: list[Spoken] = []
-        self.stops = torch.full_like(self.rows, Stop.GOING)
+        self.conversation = Conversation(context, self.vocabulary, self.rule)
+        self._own: list[tuple[Spoken, Scored]] = []
         self._rewards = torch.zeros(self.num_envs, self._limit, device=self.device)
-        if self._scripted or (self.context.label == ABSENT).any():
-            self._direct()
+        if self._scripted or (context.label == ABSENT).any():
+            self._choose_labels()
         self._view = self._seen(self.context)
 
-    def _direct(self) -> None:
-        if self.director is not None and len(self.rows):
-            self.context = self.director.direct(self.context, self.vocabulary, self.np_random)
+    def _choose_labels(self) -> None:
+        if self.label_chooser is not None and len(self.rows):
+            self.conversation.context = self.label_chooser.choose_labels(
+                self.context, self.vocabulary, self.np_random
+            )
 
     def _observe(self) -> Observation:
-        return self._view | {"turns_left": ((self.stops == Stop.GOING) * (self._limit - self._time))[:, None]}
+        going = self.conversation.stops == Stop.GOING
+        return self._view | {"turns_left": (going * (self._limit - len(self._own)))[:, None]}
 
     def step(self, actions: Any) -> Transition:
         """`actions` is [num_envs, tokens]; each row is read up to its first END. Or, as `Utterances`, it
         holds just the rows still going."""
-        rows, rewards, info = self.rows, torch.zeros(self.num_envs, device=self.device), {}
+        replies = (
+            actions if isinstance(actions, Utterances) else _until_end(self._actions(actions)[self.rows])
+        )
+        talk, rows = self.conversation, self.rows
+        rewards, info = torch.zeros(self.num_envs, device=self.device), {}
         if len(rows):
-            replies = actions if isinstance(actions, Utterances) else _until_end(self._actions(actions)[rows])
-            scored = self.mixture(self.context, replies)
-            self._time += 1
-            self._say(replies, scored)
-            if self.partner is not None and len(self.rows) and self._time < self._limit:
-                self.context = self.partner.direct(self.context, self.vocabulary, self.np_random)
-                self._say(self.partner.speak(self.context, self.vocabulary, self.np_random), None)
-            missed = (self.stops[rows] != Stop.GOING) * (self._limit - self._time)
+            scored, before = self.mixture(self.context, replies), len(talk.spoken)
+            self._own.append((talk.say(replies), scored))
+            left = self._limit - len(self._own)
+            if self.partner is not None and len(self.rows) and left:
+                talk.take_turn(self.partner, self.np_random)
+            missed = (talk.stops[rows] != Stop.GOING) * left
             rewards[rows] = scored.total + missed * scored.total.clamp(max=self.mixture.floor)
-            self._rewards[:, self._time - 1] = rewards
-            if self._time == self._limit:
-                self.stops[self.rows] = Stop.CAP
-                self.rows = self.rows[:0]
-            self._direct()
-            self._look(self.rows, self.context)
+            self._rewards[:, len(self._own) - 1] = rewards
+            if not left:
+                talk.end_all()
+            self._choose_labels()
+            for turn in talk.spoken[before:]:
+                ended = talk.stops[turn.rows] != Stop.GOING
+                self._update_view(turn.rows[ended], turn.context[ended].then(turn.replies[ended]))
+            self._update_view(self.rows, self.context)
             blank = torch.full_like(rewards, torch.nan)
             info = {"terms": {name: blank.index_copy(0, rows, term) for name, term in scored.terms.items()}}
-        terminated = self.stops != Stop.GOING
-        return (
-            self._observe(),
-            rewards,
-            terminated,
-            torch.zeros_like(terminated),
-            info | {"stop": self.stops.clone()},
-        )
+        terminated = talk.stops != Stop.GOING
+        truncated = torch.zeros_like(terminated)
+        return self._observe(), rewards, terminated, truncated, info | {"stop": talk.stops.clone()}
 
-    def _say(self, replies: Utterances, scored: Scored | None) -> None:
-        self.spoken.append(Spoken(self.rows, self.context, replies, scored))
-        stops = self.stops[self.rows] = self._endings(self.context, replies, self.rule)
-        after = self.context.then(replies)
-        ended = (stops != Stop.GOING) | (self._time == self._limit)
-        self._look(self.rows[ended], after[ended])
-        going = stops == Stop.GOING
-        self.rows, self.context = self.rows[going], after[going].recent(REMEMBERED_TURNS)
-
-    def _look(self, rows: Tensor, context: Context) -> None:
+    def _update_view(self, rows: Tensor, context: Context) -> None:
         if len(rows):
             self._view = {
                 key: self._view[key].index_copy(0, rows, new) for key, new in self._seen(context).items()
             }
 
     def rollout(self) -> Rollout:
-        own = [(turn, turn.scored) for turn in self.spoken if turn.scored is not None]
-        # A single turn is handed on as it is, so that a model which scored it knows it again.
-        _, context, replies, _ = own[0][0]
+        own, stops = self._own, self.conversation.stops
+        # A single turn is handed on as it is, so that the KL penalty can share the rewards' pass over it.
+        _, context, replies = own[0][0]
         if len(own) > 1:
             replies = Utterances.cat([turn.replies for turn, _ in own])
             context = Context.cat([turn.context for turn, _ in own]).shared()
@@ -143,15 +131,12 @@ class DialogueEnv(BatchedEnv):
         mask.view(-1)[steps] = True
         terms = {name: torch.cat([scored.terms[name] for _, scored in own]) for name in own[0][1].terms}
         return Rollout(
-            context, replies, terms, steps[:, None].expand_as(replies.tokens), self._rewards, mask, self.stops
+            context, replies, terms, steps[:, None].expand_as(replies.tokens), self._rewards, mask, stops
         )
 
     def render(self) -> tuple[str, ...]:
-        dialogues = self._opening.texts(self.vocabulary)
-        for turn in self.spoken:
-            for row, text in zip(turn.rows.tolist(), self.vocabulary.texts(turn.replies), strict=True):
-                dialogues[row].append(text)
-        endings = [f"\n[{Stop(stop).name.lower()}]" if stop else "" for stop in self.stops.tolist()]
+        dialogues, stops = self.conversation.texts(), self.conversation.stops.tolist()
+        endings = [f"\n[{Stop(stop).name.lower()}]" if stop else "" for stop in stops]
         return tuple(transcript(turns) + ending for turns, ending in zip(dialogues, endings, strict=True))
 
 

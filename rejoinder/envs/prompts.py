@@ -1,16 +1,18 @@
 """Where episodes start."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
-from rejoinder.agents.decoding import choose_labels, generate
+from rejoinder.agents.partners import PolicyPartner
 from rejoinder.agents.policy import Policy
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.utterances import Utterances
-from rejoinder.metrics.endings import CAPS, Endings, Stop
+from rejoinder.envs.conversation import Conversation
+from rejoinder.metrics.endings import CAPS
 from rejoinder.settings.decoding import GREEDY
 
 
@@ -24,6 +26,22 @@ class Prompts(Protocol):
     def draw(self, count: int, random: np.random.Generator) -> Drawn: ...
 
 
+class Openers:
+    """First turns to answer, each asking for any of `labels` labels. They need no corpus."""
+
+    def __init__(self, turns: Utterances, labels: int = 0) -> None:
+        self.turns, self.labels = turns, labels
+
+    def openers(self, count: int, random: np.random.Generator) -> Utterances:
+        return self.turns[torch.from_numpy(random.integers(len(self.turns), size=count))]
+
+    def draw(self, count: int, random: np.random.Generator) -> Drawn:
+        context = Context.after(self.openers(count, random))
+        if self.labels:
+            context = context.asking(torch.from_numpy(random.integers(self.labels, size=count)))
+        return Drawn(context, Utterances.blank(count, 1, context.device))
+
+
 class CorpusPrompts:
     """The contexts of `turns`. A share `random_labels` asks for any of `labels` labels, not the real one."""
 
@@ -31,6 +49,9 @@ class CorpusPrompts:
         self, examples: Examples, turns: np.ndarray, labels: int = 0, random_labels: float = 0.0
     ) -> None:
         self.examples, self.turns, self.labels, self.random_labels = examples, turns, labels, random_labels
+
+    def openers(self, count: int, random: np.random.Generator) -> Utterances:
+        return self.examples.utterances(self.examples.draw(self.examples.openers, count, random, run=1))
 
     def draw(self, count: int, random: np.random.Generator) -> Drawn:
         context, real = self.examples.batch(self.examples.draw(self.turns, count, random))
@@ -51,28 +72,29 @@ class OwnPrompts:
     This keeps some greedy dialogues going, one turn a draw, and starts each afresh once it has run dry.
     """
 
-    def __init__(self, policy: Policy, corpus: CorpusPrompts, share: float) -> None:
-        self.policy, self.corpus, self.share = policy, corpus, share
-        self.endings = Endings(policy.vocabulary)
+    def __init__(self, policy: Policy, others: CorpusPrompts | Openers, share: float) -> None:
+        self.policy, self.others, self.share = policy, others, share
         self.going: Context | None = None
 
     def draw(self, count: int, random: np.random.Generator) -> Drawn:
-        own, examples = max(1, round(count * self.share)), self.corpus.examples
+        own = max(1, round(count * self.share))
         kept = [] if self.going is None else [self.going[:own]]
-        openers = examples.draw(examples.openers, own - sum(map(len, kept)), random, run=1)
-        context = Context.cat([*kept, Context.after(examples.utterances(openers))])
-        context = choose_labels(self.policy, context, torch.from_numpy(random.random(own)).to(context.device))
-        replies = generate(self.policy, context, GREEDY)
-        alive = (self.endings(context, replies, "strict") == Stop.GOING) & (context.turn < CAPS["strict"])
-        self.going = context.then(replies)[alive].recent(CAPS["strict"])
-        rest = self.corpus.draw(count - own, random)
+        openers = Context.after(self.others.openers(own - sum(map(len, kept)), random))
+        talk = Conversation(Context.cat([*kept, openers]), self.policy.vocabulary, "strict")
+        context = talk.take_turn(PolicyPartner(self.policy, GREEDY), random).context
+        self.going = talk.context[talk.context.turn <= CAPS["strict"]].recent(CAPS["strict"])
+        rest = self.others.draw(count - own, random)
         blank = Utterances.blank(own, 1, context.device)
         return Drawn(Context.cat([context, rest.context]), Utterances.cat([blank, rest.references]))
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self.going is None else vars(self.going) | {"pool": vars(self.going.pool)}
+        if self.going is None:
+            return {}
+        return vars(self.going) | {"pool": vars(self.going.pool) | {"written": self.going.pool.given_texts()}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state:
-            pool, rows = Utterances(**state["pool"]), {key: state[key] for key in state if key != "pool"}
-            self.going = Context(pool, **rows).to(self.policy.device)
+            pool = Utterances(state["pool"]["tokens"], state["pool"]["lengths"])
+            if texts := state["pool"].get("written"):
+                pool = pool.with_text(texts)
+            self.going = replace(Context(**state), pool=pool).to(self.policy.device)

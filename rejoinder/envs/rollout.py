@@ -29,8 +29,10 @@ class Rollout:
     stops: Tensor
     """[episodes] of `Stop`."""
 
-    def per_step(self, per_token: Tensor) -> Tensor:
-        """[utterances, width] -> [episodes, steps], summing within each step."""
-        inside = self.replies.mask
-        sums = per_token.new_zeros(self.rewards.numel()).index_add(0, self.step[inside], per_token[inside])
+    def per_step(self, per_token: Tensor, rows: slice = slice(None)) -> Tensor:
+        """[utterances, width], or just `rows` of that, -> [episodes, steps], summing within each step."""
+        inside = self.replies[rows].mask
+        sums = per_token.new_zeros(self.rewards.numel()).index_add(
+            0, self.step[rows][inside], per_token[inside]
+        )
         return sums.view_as(self.rewards)

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rejoinder.envs.base import BatchedEnv, Observation
+from rejoinder.envs.base import BatchedEnv, EnvError, Observation
 from rejoinder.errors import unknown
 from rejoinder.metrics.endings import Stop
 
@@ -35,9 +35,9 @@ class SingleEnv(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
         """Where a reply was scored, info["terms"] holds each raw term that applied to it. At the end,
         info["stop"] says why."""
-        ids = np.asarray(action).astype(np.int64)
-        if not self.action_space.contains(ids):
-            raise ValueError(f"The action {action!r} is not in {self.action_space}.")
+        ids = np.array(action)
+        if ids.shape != self.action_space.shape:
+            raise EnvError(f"The action {action!r} is not in {self.action_space}.")
         observation, reward, terminated, _, batch_info = self.batched.step(ids[None])
         info: dict[str, Any] = {}
         if "terms" in batch_info:

@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
+from torch import Tensor
 
+from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import END, PAD, Utterances
-from rejoinder.envs.base import BatchedEnv, Observation, Transition, transcript
+from rejoinder.envs.base import BatchedEnv, Observation, Transition
+from rejoinder.envs.conversation import transcript
 from rejoinder.envs.rollout import Rollout
 from rejoinder.metrics.endings import Stop
 
@@ -25,7 +28,16 @@ class TokenEnv(BatchedEnv):
     def _observed_spaces(self) -> dict[str, spaces.Space[Any]]:
         return super()._observed_spaces() | {"reply": self._ids(self.max_tokens)}
 
-    def _begin(self, options: dict[str, Any]) -> None:
+    @property
+    def rows(self) -> Tensor:
+        return self._rows
+
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    def _begin(self, context: Context, options: dict[str, Any]) -> None:
+        self._context, self._rows = context, torch.arange(self.num_envs, device=self.device)
         self._tokens = torch.full((self.num_envs, self.max_tokens), PAD, device=self.device)
         self._writing = torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
         self._time, self._prompt = 0, self._seen(self.context)
@@ -47,8 +59,8 @@ class TokenEnv(BatchedEnv):
             self._tokens[:, start : self._time] = tokens * (self._writing[:, None] & (ends.cumsum(1) == ends))
             self._writing = self._writing & ~ends.any(1)
             if self._time == self.max_tokens or not self._writing.any():
-                self.rows, self._writing = self.rows[:0], torch.zeros_like(self._writing)
-                replies = self._said = self._replies()
+                self._rows, self._writing = self.rows[:0], torch.zeros_like(self._writing)
+                replies = self._replies()
                 self._scored = self.mixture(self.context, replies)
                 self._stops = torch.where(replies.ended, Stop.END, Stop.CAP)
                 rewards, info = self._scored.total, {"terms": self._scored.terms, "stop": self._stops}
@@ -62,7 +74,7 @@ class TokenEnv(BatchedEnv):
         )
 
     def rollout(self) -> Rollout:
-        replies = self._said  # the very batch that was scored, so that a model knows it again
+        replies = self._replies()
         rewards = torch.zeros(self.num_envs, self.max_tokens, device=self.device)
         rewards.scatter_(1, replies.lengths[:, None] - 1, self._scored.total[:, None])
         step = torch.arange(rewards.numel(), device=self.device).view_as(rewards)

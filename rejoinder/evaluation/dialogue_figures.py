@@ -7,6 +7,7 @@ import torch
 from rejoinder.agents.partners import PolicyPartner
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
+from rejoinder.envs.conversation import Conversation
 from rejoinder.evaluation.reply_figures import Figures, TestSet
 from rejoinder.metrics.diversity import distinct, reuse
 from rejoinder.metrics.endings import CAPS, Endings, Stop
@@ -23,30 +24,25 @@ def dialogue_figures(model: Model, openers: Utterances, test_set: TestSet) -> Fi
     vocabulary, count = model.vocabulary, len(openers)
     speaker = PolicyPartner(model.policy, Decoding("greedy", max_tokens=test_set.settings.max_tokens))
     endings, random = Endings(vocabulary), random_for(test_set.settings.seed, "dialogues")
-    context, rows = Context.after(openers), torch.arange(count, device=openers.tokens.device)
-    lengths = {rule: torch.zeros_like(rows) for rule in CAPS}
-    stops = {rule: torch.full_like(rows, Stop.GOING) for rule in CAPS}
-    guarded: list[tuple[Context, Utterances]] = []
-    for turn in range(max(CAPS.values())):
-        context = speaker.direct(context, vocabulary, random)
-        replies = speaker.speak(context, vocabulary, random)
-        if turn < GUARDED_TURNS:
-            guarded.append((context, replies))
+    talk = Conversation(Context.after(openers), vocabulary)
+    lengths = {rule: torch.zeros_like(talk.rows) for rule in CAPS}
+    stops = {rule: torch.full_like(talk.rows, Stop.GOING) for rule in CAPS}
+    # One conversation serves both rules, so a dialogue goes on until neither needs it.
+    for turn, (rows, context, replies) in enumerate(talk.play([speaker], max(CAPS.values()), random)):
         needed = torch.full_like(rows, turn + 1 < GUARDED_TURNS, dtype=torch.bool)
         for rule in (rule for rule, cap in CAPS.items() if turn < cap):
-            stops[rule][rows] = torch.where(
-                stops[rule][rows] == Stop.GOING, endings(context, replies, rule), stops[rule][rows]
+            stops[rule][rows] = stops[rule][rows].where(
+                stops[rule][rows] != Stop.GOING, endings(context, replies, rule)
             )
             going = stops[rule][rows] == Stop.GOING
             lengths[rule][rows] += going
             needed |= going & (turn + 1 < CAPS[rule])
-        if not needed.any():
-            break
-        context, rows = context.then(replies)[needed], rows[needed]
+        talk.end(torch.where(needed, Stop.GOING, Stop.CAP))
 
+    guarded = talk.spoken[:GUARDED_TURNS]
     contexts, replies = (
-        Context.cat([pair[0] for pair in guarded]),
-        Utterances.cat([pair[1] for pair in guarded]),
+        Context.cat([t.context for t in guarded]),
+        Utterances.cat([t.replies for t in guarded]),
     )
     words = vocabulary.spell(replies)
     match = test_set.judges.match(contexts, replies, vocabulary, np.tile(np.arange(count), GUARDED_TURNS))

@@ -1,6 +1,8 @@
 """What each figure of an evaluation is called, and the order in which they are shown."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 
 class Figure(NamedTuple):
@@ -35,6 +37,8 @@ SECTIONS: dict[str, list[Figure]] = {
     "Diversity": [
         *_both("distinct_1", "distinct-1"),
         *_both("distinct_2", "distinct-2", headline=("sampled",)),
+        *_both("phrase_share", "worst label's commonest three words", headline=("sampled",)),
+        *_both("label_distinct_2", "worst label's distinct-2, of real", headline=("sampled",)),
         *_both("tokens", "tokens a reply", 1),
     ],
     "Greedy self-play": [
@@ -48,3 +52,20 @@ SECTIONS: dict[str, list[Figure]] = {
         Figure("tokens", "tokens a reply", 1, True),
     ],
 }
+
+
+def caveats(results: Mapping[str, Any]) -> list[str]:
+    """What an evaluation left out or could not compare, in sentences."""
+    lines = []
+    if count := results.get("trained_dialogues_left_out"):
+        lines.append(f"Left out, because one of these models was trained on them: {count:,} dialogues.")
+    if labels := results.get("labels_not_in_train"):
+        named = ", ".join(list(labels)[:10]) + ", ..." * (len(labels) > 10)
+        lines.append(
+            f"Control leaves out {sum(labels.values()):,} replies whose label never occurs in train: {named}."
+        )
+    if others := [Path(m["model"]).name for m in results["models"] if not m.get("same_vocabulary", True)]:
+        lines.append(
+            f"Perplexity is not tested for {', '.join(others)}, whose vocabulary is not the first model's."
+        )
+    return lines

@@ -2,7 +2,6 @@
 depend on no model under test, and are never offered to a reward."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.encoded import EncodedCorpus, natural_size, training_labels
 from rejoinder.corpora.examples import Batch
 from rejoinder.corpora.utterances import Utterances
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.vocabulary import Vocabulary, WordVocabulary
 from rejoinder.metrics.match import context_match
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.helper_models import helper_plan
@@ -33,8 +32,8 @@ class Judges:
     def __init__(
         self, corpus: Corpus, label_set: str | None, models: Sequence[Path], device: torch.device
     ) -> None:
-        self.vocabulary, self.shelf, self.size = (
-            Vocabulary.fit(corpus, WORDS),
+        self.vocabulary, self.cache, self.size = (
+            WordVocabulary.fit(corpus, WORDS),
             HelperCache(models),
             natural_size(corpus),
         )
@@ -44,7 +43,7 @@ class Judges:
     @cached_property
     def judge(self) -> Classifier:
         plan, data = helper_plan("judge", self.size), self.data
-        return self.shelf.get(
+        return self.cache.get(
             "judge",
             {"corpus": data.corpus.fingerprint, "label_set": data.label_set},
             plan,
@@ -57,7 +56,7 @@ class Judges:
     @cached_property
     def ranker(self) -> Ranker:
         plan, data = helper_plan("ranker", self.size), self.data
-        return self.shelf.get(
+        return self.cache.get(
             "ranker",
             {"corpus": data.corpus.fingerprint},
             plan,
@@ -66,12 +65,15 @@ class Judges:
         )
 
     def _parts(self, context: Context, replies: Utterances, vocabulary: Vocabulary) -> list[Batch]:
-        parts = []
-        for start in range(0, len(replies), ROWS):
-            part = context[start : start + ROWS].recent(READ_TURNS)
-            heard = replace(part, pool=self.vocabulary.convert(part.pool, vocabulary))
-            parts.append(Batch(heard, self.vocabulary.convert(replies[start : start + ROWS], vocabulary)))
-        return parts
+        parts = (
+            Batch(context[rows].recent(READ_TURNS), replies[rows]) for rows in context.parts(ROWS, replies)
+        )
+        return [
+            Batch(
+                context.converted(vocabulary, self.vocabulary), self.vocabulary.convert(replies, vocabulary)
+            )
+            for context, replies in parts
+        ]
 
     def label(self, context: Context, replies: Utterances, vocabulary: Vocabulary) -> np.ndarray:
         """[rows] indices into `labels`. The judge is not told which label was asked for."""

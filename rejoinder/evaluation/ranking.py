@@ -11,7 +11,7 @@ from rejoinder.evaluation.glossary import SECTIONS
 from rejoinder.settings.evaluate import EvaluateSettings
 from rejoinder.settings.sweep import SweepSettings
 
-LOWER_IS_BETTER = ("perplexity", "reuse", "dull_rate")
+LOWER_IS_BETTER = ("perplexity", "reuse", "dull_rate", "phrase_share_sampled", "phrase_share_beam")
 NEITHER_IS_BETTER = ("unknown_rate", "tokens", "tokens_sampled", "tokens_beam")
 SECTION_OF = {figure.key: section for section, figures in SECTIONS.items() for figure in figures}
 FIGURES = {f.key: f for figures in SECTIONS.values() for f in figures if f.key not in NEITHER_IS_BETTER}

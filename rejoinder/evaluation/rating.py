@@ -4,18 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rejoinder.corpora.encoded import EncodedCorpus
 from rejoinder.errors import RejoinderError
 from rejoinder.evaluation.sheets import Item
 from rejoinder.runtime.seeds import random_for
 from rejoinder.settings.decoding import Decoding
 from rejoinder.storage.model import Model
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.provenance import ModelCorpus, trained_elsewhere
 
 SHOWN_TURNS = 3
 
 
 def rating_items(
-    models: Sequence[Model], workshop: Workshop, split: str, per_label: int, decoding: Decoding, seed: int
+    models: Sequence[Model], source: ModelCorpus, split: str, per_label: int, decoding: Decoding, seed: int
 ) -> list[Item]:
     """Every model's reply to the same contexts: `per_label` whose real reply had each label."""
     for model in models:
@@ -23,16 +24,20 @@ def rating_items(
             raise RejoinderError(
                 f"Ratings need models that take the same labels, and {model.directory} does not."
             )
-    examples, random, labels = workshop.data.split(split), random_for(seed, "ratings"), workshop.model.labels
+    random, first, labels = random_for(seed, "ratings"), models[0], models[0].labels
+    trained = [pairs for model in models for pairs in trained_elsewhere(model, source.corpus)]
+    data = EncodedCorpus(source.corpus, first.words, source.label_set, labels, first.policy.device, trained)
+    examples = data.split(split)
+    replies = examples.replies[data.untrained(split)[examples.replies]]
     turns = []
     for index, label in enumerate(labels):
-        having = examples.replies[examples.labels[examples.replies] == index]
+        having = replies[examples.labels[replies] == index]
         if len(having) < per_label:
             raise RejoinderError(
                 f"The {split} split has only {len(having)} replies labelled {label!r}; lower --per-act."
             )
         turns.append(random.choice(having, per_label, replace=False))
-    histories = examples.context(np.concatenate(turns)).texts(workshop.vocabulary)
+    histories = examples.context(np.concatenate(turns)).texts(first.words)
     acts = [label for label in labels for _ in range(per_label)]
     return [
         Item(str(model.directory), tuple(history[-SHOWN_TURNS:]), act, reply)

@@ -9,12 +9,11 @@ import torch
 
 from rejoinder.agents.decoding import choose_labels, generate
 from rejoinder.corpora.context import ABSENT, Context
-from rejoinder.corpora.encoded import at_most
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.evaluation.judges import Judges
 from rejoinder.metrics.control import confusion, control_report
-from rejoinder.metrics.diversity import distinct
+from rejoinder.metrics.diversity import FEWEST_REPLIES, distinct, variety_by_label
 from rejoinder.metrics.embedding import embedding_scores
 from rejoinder.metrics.measure import Measure, average, mean_of, ratio_of
 from rejoinder.metrics.overlap import bleu, nist
@@ -32,10 +31,15 @@ ANY_LABEL_REPLIES = 32_000
 @dataclass
 class Figures:
     measures: dict[str, Measure] = field(default_factory=dict)
-    """Figures that add up over items, and so have intervals."""
+    """Figures that add up over items, and so have intervals. An item is a whole dialogue, because the
+    replies of one dialogue are not independent."""
     plain: dict[str, Any] = field(default_factory=dict)
     unseen: dict[str, Any] = field(default_factory=dict)
     """Both kinds again, on the pairs that do not occur in train."""
+
+    def add(self, more: "Figures") -> None:
+        for kind, figures in vars(self).items():
+            figures |= vars(more)[kind]
 
 
 @dataclass
@@ -45,20 +49,24 @@ class TestSet:
     judges: Judges
     examples: Examples
     """In the judges' ids."""
+    untrained: np.ndarray
+    """[all its turns], false in the dialogues that one of the models was trained on."""
     turns: np.ndarray
     unseen: np.ndarray
     """[turns], true where the pair does not occur in train."""
     vectors: WordVectors | None
     settings: EvaluateSettings
 
+    @property
+    def dialogues(self) -> np.ndarray:
+        """[turns]"""
+        return self.examples.dialogue[self.turns]
+
 
 def reply_figures(model: Model, examples: Examples, test_set: TestSet) -> Figures:
     settings, figures = test_set.settings, Figures()
     references = test_set.judges.vocabulary.spell(test_set.examples.utterances(test_set.turns))
-    context, dialogue = (
-        examples.context(test_set.turns),
-        test_set.turns - examples.position[test_set.turns],
-    )
+    context, dialogue = examples.context(test_set.turns), test_set.dialogues
     asked = _in_judges_labels(model, test_set, context.label)
     with mixed_precision(context.device):
         context = choose_labels(model.policy, context)
@@ -82,6 +90,7 @@ def reply_figures(model: Model, examples: Examples, test_set: TestSet) -> Figure
             for name, measure in found.items():
                 measures[name].append(measure)
         figures.measures |= {f"{name}_{way}": average(parts) for name, parts in measures.items()}
+        figures.plain |= _variety(way, asked, spelled, references, test_set)
         for target, rows in (
             (figures.plain, np.arange(len(asked))),
             (figures.unseen, np.flatnonzero(test_set.unseen)),
@@ -97,9 +106,29 @@ def reply_figures(model: Model, examples: Examples, test_set: TestSet) -> Figure
     figures.unseen |= {
         name: measure.subset(test_set.unseen).value for name, measure in figures.measures.items()
     }
+    figures.measures = {name: measure.grouped(dialogue) for name, measure in figures.measures.items()}
     if (asked != ABSENT).any():
-        _any_label(model, context, test_set, figures)
+        _any_label(model, context, references, test_set, figures)
     return figures
+
+
+def _variety(
+    way: str, asked: np.ndarray, runs: list[list[list[str]]], real: list[list[str]], test_set: TestSet
+) -> dict[str, Any]:
+    """Each label's figures, and the worst of them."""
+    real_labels = test_set.examples.labels[test_set.turns].tolist()
+    found = variety_by_label(test_set.judges.labels, asked.tolist(), runs, real_labels, real)
+    if not (
+        judged := [
+            row for row in found.values() if row["replies"] >= FEWEST_REPLIES and row["real_distinct_2"]
+        ]
+    ):
+        return {f"variety_{way}": found} if found else {}
+    return {
+        f"variety_{way}": found,
+        f"phrase_share_{way}": max(row["phrase_share"] for row in judged),
+        f"label_distinct_2_{way}": min(row["distinct_2"] / row["real_distinct_2"] for row in judged),
+    }
 
 
 def _replies(model: Model, context: Context, decoding: Decoding, *seed: int | str) -> Utterances:
@@ -120,11 +149,13 @@ def _by_label(way: str, asked: np.ndarray, judged: np.ndarray, test_set: TestSet
     return {f"macro_f1_{way}": report["macro_f1"], f"labels_{way}": report}
 
 
-def _any_label(model: Model, context: Context, test_set: TestSet, figures: Figures) -> None:
+def _any_label(
+    model: Model, context: Context, real: list[list[str]], test_set: TestSet, figures: Figures
+) -> None:
     """Every context with each label in turn, as a user would ask."""
     labels = len(model.labels)
     rows = np.searchsorted(
-        test_set.turns, at_most(test_set.examples, test_set.turns, max(1, ANY_LABEL_REPLIES // labels))
+        test_set.turns, test_set.examples.at_most(test_set.turns, max(1, ANY_LABEL_REPLIES // labels))
     )
     each = context[torch.from_numpy(rows)].repeat(labels).asking(torch.arange(labels).repeat(len(rows)))
     replies = _replies(
@@ -137,7 +168,8 @@ def _any_label(model: Model, context: Context, test_set: TestSet, figures: Figur
     measure = ratio_of(
         (asked == judged).reshape(-1, labels).sum(1), (asked != ABSENT).reshape(-1, labels).sum(1)
     )
-    figures.measures["control_any"] = measure
+    figures.measures["control_any"] = measure.grouped(test_set.dialogues[rows])
+    figures.plain |= _variety("any", asked, [model.vocabulary.spell(replies)], real, test_set)
     figures.plain |= _by_label("any", asked, judged, test_set)
     unseen = np.repeat(test_set.unseen[rows], labels)
     figures.unseen["control_any"] = measure.subset(test_set.unseen[rows]).value

@@ -1,6 +1,7 @@
 """The human evaluation of Kawano et al. (2019): a blind sheet goes out, and Tables 4 and 5 come back."""
 
 import csv
+import io
 import json
 import random
 import re
@@ -18,7 +19,8 @@ from rejoinder.corpora.readers.sheets import sheets as tables_in
 from rejoinder.corpora.report import Report
 from rejoinder.errors import RejoinderError, unknown
 from rejoinder.metrics.control import confusion, control_report
-from rejoinder.runtime.files import digest, new_file, read_json
+from rejoinder.runtime.files import digest, read_json
+from rejoinder.runtime.outputs import new_file
 from rejoinder.settings.corpus import CorpusSettings
 
 _SCORES = ("2", "1", "0")
@@ -26,6 +28,7 @@ _UNUSABLE, _GENERIC = "0", "1"
 _ID, _NATURALNESS, _ACT = "item", "naturalness", "act"
 # Where Excel expects semicolons, it starts a new cell at each one, even inside our quotes.
 _BEFORE_FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[-=+@－＝＋＠])')
+_KEY = re.compile(r'{\s*"items": {\s*"r\d+-\w{6}": ')
 
 _Answers = dict[str, str]
 """One rater's column, by item id."""
@@ -61,7 +64,10 @@ def export_sheet(
     stamp = digest([asdict(item) for item in shuffled])[:6]
     solution = _Key(items={f"r{number:04}-{stamp}": item for number, item in enumerate(shuffled, start=1)})
     naturalness = f"{_NATURALNESS} (2 = natural and informative / 1 = usable but generic / 0 = unusable)"
-    with new_file(sheet, overwrite) as sheet_file, new_file(key, overwrite) as key_file:
+    with (
+        new_file(sheet, overwrite, _is_blank_sheet) as sheet_file,
+        new_file(key, overwrite, _KEY.match) as key_file,
+    ):
         sheet_file.write("\ufeff")  # Excel reads UTF-8 only after a byte-order mark.
         writer = csv.writer(sheet_file)
         writer.writerow(
@@ -71,6 +77,13 @@ def export_sheet(
             context = "\n".join(f"{'AB'[n % 2]}: {_inert(turn)}" for n, turn in enumerate(item.context))
             writer.writerow([name, context, _inert(item.reply), "", ""])
         json.dump(solution.model_dump(), key_file, indent=1, ensure_ascii=False)
+
+
+def _is_blank_sheet(text: str) -> bool:
+    """One that somebody has filled in holds their work, and is never replaced."""
+    if not text.startswith(f"\ufeff{_ID},context,reply,{_NATURALNESS} ("):
+        return False
+    return not any(any(row[3:]) for row in list(csv.reader(io.StringIO(text)))[1:])
 
 
 def _inert(text: str) -> str:

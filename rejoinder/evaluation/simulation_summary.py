@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rejoinder.corpora.tokeniser import tokenise
-from rejoinder.corpora.utterances import Utterances
-from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.metrics.diversity import distinct, reuse
-from rejoinder.metrics.endings import Endings
+from rejoinder.metrics.endings import is_dull
 
 SUMMARISED = 1000
 """Diversity depends on the size of the sample, so it is taken over the first this many dialogues."""
@@ -37,15 +35,13 @@ class Summary:
 
     def figures(self) -> dict[str, Any]:
         count, replies = self.stops.total(), [reply for dialogue in self.first for reply in dialogue]
-        vocabulary = Vocabulary(())
-        dull = Endings(vocabulary).dull(Utterances.of(map(vocabulary.ids, replies)))
         return {
             "dialogues": count,
             "replies_per_dialogue": self.replies / count,
             "stops": dict(self.stops),
             "distinct_1": distinct(replies, 1),
             "distinct_2": distinct(replies, 2),
-            "dull_rate": dull.double().mean().item(),
+            "dull_rate": sum(map(is_dull, replies)) / len(replies),
             "reuse": reuse(self.first).value,
             "rewards": {name: total / seen for name, (total, seen) in self.sums.items()},
         }

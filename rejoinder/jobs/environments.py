@@ -1,6 +1,6 @@
-"""Environments assembled from a model directory, a reward specification and the model's corpus."""
+"""Environments assembled from a model, a mixture and prompts."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,114 +8,147 @@ from typing import Any
 import numpy as np
 import torch
 
-from rejoinder.agents.partners import FunctionPartner, Partner, PolicyPartner, label_index
+from rejoinder.agents.partners import FunctionPartner, Partner, PolicyPartner, script_of
+from rejoinder.agents.policy import Policy
 from rejoinder.corpora.context import Context
-from rejoinder.corpora.encoded import at_most
+from rejoinder.corpora.examples import Examples
+from rejoinder.corpora.files import read_lines
 from rejoinder.envs.base import BatchedEnv
 from rejoinder.envs.dialogue import DialogueEnv
-from rejoinder.envs.prompts import CorpusPrompts, OwnPrompts, Prompts
+from rejoinder.envs.prompts import CorpusPrompts, Openers, OwnPrompts, Prompts
 from rejoinder.envs.single import SingleEnv
 from rejoinder.envs.tokens import TokenEnv
-from rejoinder.errors import RejoinderError
-from rejoinder.rewards.catalogue import parse_term
-from rejoinder.rewards.mixture import Mixture, Term
+from rejoinder.errors import RejoinderError, unknown
+from rejoinder.rewards.catalogue import Rewards, parse_terms
+from rejoinder.rewards.mixture import Mixture
+from rejoinder.runtime.arguments import checks_arguments
 from rejoinder.runtime.devices import mixed_precision
+from rejoinder.runtime.fingerprints import file_fingerprint, value_fingerprint
 from rejoinder.runtime.plugins import load_object
 from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.train import TrainSettings
-from rejoinder.storage.model import Model, load_model
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.helpers import backward_model
+from rejoinder.storage.mixtures import build_mixture
+from rejoinder.storage.model import Model, ModelSource, load_model, open_model
+from rejoinder.storage.provenance import CorpusSource, ModelCorpus
 
-PartnerSource = Model | str | Path | Callable[[list[str]], str]
+Speaker = Model | Callable[[list[str]], str]
+PartnerSource = Speaker | str | Path
 
 RANKED_OPENERS = 20_000
+ENV_OPTIONS = (
+    *("max_tokens", "turns", "stop", "acts", "standardise"),
+    *("random_labels", "prompts_file", "openers_kept", "own_prompts"),
+)
+"""The settings of `train` that shape the environment, and not the trainer."""
 
 
-def open_partner(partner: PartnerSource, device: torch.device) -> Model | Callable[[list[str]], str]:
+def open_partner(partner: PartnerSource, device: torch.device) -> Speaker:
     """A model from its directory, or a function of text from file.py:function or module:function."""
     if not isinstance(partner, str | Path):
         return partner
-    if ":" not in Path(partner).name or Path(partner).exists():
+    if ":" not in Path(partner).name or Path(partner).expanduser().exists():
         return load_model(partner, device)
-    function = load_object(str(partner))
-    if not callable(function):
+    if not callable(function := load_object(str(partner))):
         raise RejoinderError(
             f"The partner {partner} must be a function from the turns so far to the next one."
         )
     return function
 
 
+def partner_fingerprint(partner: Speaker | None, named: bool) -> str | None:
+    """A function that was `named`, and not passed from Python, is known by its file."""
+    if isinstance(partner, Model):
+        return partner.fingerprint()
+    return partner and (file_fingerprint if named else value_fingerprint)(partner)
+
+
 def speaker_for(
-    who: Model | Callable[[list[str]], str], decoding: Decoding = SAMPLE, acts: Sequence[str] = ()
+    who: Speaker, decoding: Decoding = SAMPLE, acts: Sequence[str] = (), source: ModelCorpus | None = None
 ) -> Partner:
+    """`source` is where the backward model for reranking comes from, if not the model's own corpus."""
     if not isinstance(who, Model):
         return FunctionPartner(who)
-    backward = Workshop(who).frozen("backward").policy if decoding.rerank else None
+    backward = backward_model(source or ModelCorpus(who)) if decoding.rerank else None
     return PolicyPartner(who.policy, decoding, acts, backward)
 
 
-def script_of(acts: Iterable[str], labels: Sequence[str]) -> tuple[str, ...]:
-    """Checked labels, from names that may also be joined by commas."""
-    names = [name for act in acts for name in ([act] if act in labels else act.split(","))]
-    return tuple(labels[label_index(name, labels)] for name in names)
+def read_openers(file: str, model: Model) -> Openers:
+    if not (lines := read_lines(Path(file).expanduser())):
+        raise RejoinderError(f"{file} is empty; it should hold one turn a line.")
+    return Openers(model.vocabulary.encode(lines, model.policy.device), len(model.labels))
 
 
-def build_env(
-    workshop: Workshop, mixture: Mixture, settings: TrainSettings, partner: PartnerSource | None = None
-) -> BatchedEnv:
-    model, train = workshop.model, workshop.train
-    turns = train.replies if settings.openers_kept == 1 else _least_dull(workshop, settings.openers_kept)
-    corpus = CorpusPrompts(train, turns, len(model.labels), settings.random_labels)
-    prompts: Prompts = (
-        OwnPrompts(model.policy, corpus, settings.own_prompts) if settings.own_prompts else corpus
-    )
-    common = (
-        mixture,
-        prompts,
-        settings.prompts,
-        settings.max_tokens or model.policy.max_tokens,
-        settings.samples,
-        model.labels,
-    )
-    if settings.env == "token":
-        return TokenEnv(*common)
-    script = script_of(settings.acts, model.labels)
-    # The frozen model chooses the labels, so that the policy cannot learn to ask itself for easy ones.
-    director = PolicyPartner(workshop.frozen("forward").policy, script=script) if model.labels else None
-    other = None if partner is None else speaker_for(open_partner(partner, workshop.device))
-    return DialogueEnv(*common, settings.turns, settings.stop, other, director, scripted=bool(script))
+def corpus_prompts(source: ModelCorpus, settings: TrainSettings) -> CorpusPrompts:
+    train = source.data.split("train")
+    turns = train.replies
+    if settings.openers_kept < 1:
+        turns = _least_dull(
+            train, build_mixture(parse_terms("ease-of-answering"), source), settings.openers_kept
+        )
+    return CorpusPrompts(train, turns, len(source.model.labels), settings.random_labels)
 
 
-def _least_dull(workshop: Workshop, share: float) -> np.ndarray:
+def _least_dull(train: Examples, ease: Mixture, share: float) -> np.ndarray:
     """Opener filtering (Li et al. 2016): the prompts whose last turn is least likely to draw a dull reply."""
-    train, ease = workshop.train, Mixture([parse_term("ease-of-answering")], workshop)
-    turns, scores = at_most(train, train.replies, RANKED_OPENERS), []
-    with mixed_precision(workshop.device):
+    turns, scores = train.at_most(train.replies, RANKED_OPENERS), []
+    with mixed_precision(train.device):
         for part in train.in_batches(turns - 1, 8192):
             said = train.utterances(part)
             scores += ease(Context.after(said), said).total.tolist()
     return np.sort(turns[np.argsort(scores)[-max(1, round(share * len(turns))) :]])
 
 
+def build_env(
+    policy: Policy,
+    supervised: Policy,
+    mixture: Mixture,
+    given: CorpusPrompts | Openers,
+    settings: TrainSettings,
+    partner: Speaker | None = None,
+) -> BatchedEnv:
+    """The `supervised` policy chooses the labels, or `policy` could learn to ask itself for easy ones."""
+    prompts: Prompts = OwnPrompts(policy, given, settings.own_prompts) if settings.own_prompts else given
+    max_tokens = settings.max_tokens or policy.max_tokens
+    common = (mixture, prompts, settings.prompts, max_tokens, settings.samples, policy.labels)
+    if settings.env == "token":
+        return TokenEnv(*common)
+    script = script_of(settings.acts, policy.labels)
+    label_chooser = PolicyPartner(supervised, script=script) if policy.labels else None
+    other = None if partner is None else speaker_for(partner)
+    return DialogueEnv(*common, settings.turns, settings.stop, other, label_chooser, scripted=bool(script))
+
+
+@checks_arguments
 def make(
     env: str,
-    model: Model | str | Path,
-    reward: str | Term | Sequence[str | Term] = "length",
+    model: ModelSource,
+    reward: Rewards = "length",
     partner: PartnerSource | None = None,
-    corpus: str | Path | None = None,
-    device: str = "cpu",
+    corpus: CorpusSource | None = None,
+    device: str | torch.device = "cpu",
     render_mode: str | None = None,
-    **settings: Any,
+    **options: Any,
 ) -> SingleEnv:
-    """What `gymnasium.make` calls. `settings` are those of `rejoinder train`, such as turns or max_tokens."""
+    """What `gymnasium.make` calls."""
     if partner is not None and env != "dialogue":
         raise RejoinderError("Only the dialogue environment takes a partner.")
-    chosen = TrainSettings.of({"random_labels": 0.0, **settings, "env": env})
-    workshop = Workshop(model if isinstance(model, Model) else load_model(model, device), corpus)
-    rewards = [reward] if isinstance(reward, str | Term) else reward
-    mixture = workshop.mixture(rewards, chosen.standardise, floor=env == "dialogue")
-    one = replace(chosen, prompts=1, samples=1)
-    return SingleEnv(build_env(workshop, mixture, one, partner), render_mode)
+    for name in options.keys() - set(ENV_OPTIONS):
+        raise unknown("option of the environment", name, ENV_OPTIONS)
+    model, settings = open_model(model, device), TrainSettings.of(options | {"env": env})
+    settings.refuse_idle(options, labelled=bool(model.labels))
+    settings = replace(settings, prompts=1, samples=1, random_labels=options.get("random_labels", 0.0))
+    source, other = ModelCorpus(model, corpus), partner and open_partner(partner, model.policy.device)
+    prompts = (
+        read_openers(settings.prompts_file, model)
+        if settings.prompts_file
+        else corpus_prompts(source, settings)
+    )
+    terms, openers = parse_terms(reward, settings.standardise), prompts if settings.prompts_file else None
+    mixture = build_mixture(terms, source, floor=env == "dialogue", prompts=openers)
+    return SingleEnv(
+        build_env(model.policy, model.supervised(), mixture, prompts, settings, other or None), render_mode
+    )
 
 
 # Gymnasium reads the render modes off the entry point.

@@ -1,119 +1,136 @@
 """The `evaluate` job: one or several models, on the same examples, before the same judges."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from rejoinder.corpora.context import ABSENT
 from rejoinder.corpora.corpus import Corpus
-from rejoinder.corpora.encoded import EncodedCorpus, at_most
+from rejoinder.corpora.encoded import EncodedCorpus
 from rejoinder.corpora.examples import Examples
+from rejoinder.corpora.utterances import UNKNOWN
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.errors import RejoinderError
 from rejoinder.evaluation.dialogue_figures import dialogue_figures
 from rejoinder.evaluation.judges import Judges
 from rejoinder.evaluation.reply_figures import Figures, TestSet, reply_figures
-from rejoinder.evaluation.samples import shown_turns
+from rejoinder.evaluation.samples import shown_contexts
 from rejoinder.metrics.bootstrap import interval, paired_p_value
 from rejoinder.metrics.likelihood import perplexity
+from rejoinder.metrics.measure import ratio_of
 from rejoinder.metrics.vectors import WordVectors, fit_vectors, read_vectors
+from rejoinder.runtime.arguments import checks_arguments, listed
 from rejoinder.runtime.terminal import progress
-from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.decoding import Decoding
 from rejoinder.settings.evaluate import EvaluateSettings
-from rejoinder.storage.model import Model, load_model
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.model import Model, ModelSource, open_model
+from rejoinder.storage.provenance import (
+    CorpusSource,
+    ModelCorpus,
+    Reading,
+    check_traceable,
+    trained_elsewhere,
+)
 
 SAMPLES = 4
 
 
+@checks_arguments
 def evaluate(
-    models: Model | str | Path | Sequence[Model | str | Path],
+    models: ModelSource | Sequence[ModelSource],
     settings: EvaluateSettings | None = None,
     *,
-    corpus: Corpus | str | Path | None = None,
-    reading: CorpusSettings | None = None,
-    device: str = "auto",
+    corpus: CorpusSource | None = None,
+    reading: Reading = None,
+    device: str | torch.device = "auto",
 ) -> dict[str, Any]:
     """JSON-ready figures for each model, with 95% intervals, and p-values against the first model.
 
-    The corpus is the first model's, unless another is given.
+    The corpus is the first model's, unless another is given. Dialogues that any of the models was trained
+    on are left out.
     """
     settings = (settings or EvaluateSettings()).changed()
-    listed = [models] if isinstance(models, Model | str | Path) else models
-    loaded = [model if isinstance(model, Model) else load_model(model, device) for model in listed]
-    if not loaded:
+    if not (loaded := [open_model(model, device) for model in listed(models)]):
         raise RejoinderError("Name at least one model to evaluate.")
-    data = Workshop(loaded[0], corpus, reading).data
-    test_set = _bench(loaded, data, settings)
-    train, examples = test_set.judges.data.split("train"), test_set.examples
+    corpus = ModelCorpus(loaded[0], corpus, reading).corpus
+    for model in loaded if settings.split != "train" else ():
+        check_traceable(model, corpus, settings.assume_held_out)
+    test_set = _test_set(loaded, corpus, settings)
+    examples, untrained = test_set.examples, test_set.untrained
     result: dict[str, Any] = {
-        "corpus": data.corpus.name,
+        "corpus": corpus.name,
         "split": settings.split,
         "pairs": len(test_set.turns),
-        "pairs_in_split": len(examples.replies),
+        "pairs_in_split": int(untrained[examples.replies].sum()),
         "unseen_pairs": int(test_set.unseen.sum()),
+        "trained_dialogues_left_out": int((~untrained[examples.openers]).sum()),
     }
     replies, dialogues = (settings.measure in ("all", part) for part in ("replies", "dialogues"))
     if replies:
-        result |= {
-            "runs": settings.runs,
-            "beam": settings.beam,
-            "vectors": test_set.vectors and test_set.vectors.description,
-        }
-        if any(model.labels for model in loaded) and (examples.labels[test_set.turns] != ABSENT).any():
-            result["judge"] = _judge_figures(test_set)
+        vectors = test_set.vectors and test_set.vectors.description
+        result |= {"runs": settings.runs, "beam": settings.beam, "vectors": vectors}
+        if any(model.labels for model in loaded):
+            result["labels_not_in_train"] = _labels_not_in_train(test_set)
+            if (examples.labels[test_set.turns] != ABSENT).any():
+                result["judge"] = _judge_figures(test_set)
     if dialogues:
-        unseen = examples.unseen_openers(train)
-        openers = at_most(examples, unseen if len(unseen) else examples.openers, settings.openers)
+        unseen = examples.unseen_openers(test_set.judges.data.split("train"))
+        unseen, everyone = unseen[untrained[unseen]], examples.openers[untrained[examples.openers]]
+        openers = examples.at_most(unseen if len(unseen) else everyone, settings.openers)
         result |= {"openers": len(openers), "openers_unseen": bool(len(unseen))}
     if replies or dialogues:
         test_set.judges.ranker  # noqa: B018 (trained now, so that its progress bar does not cut into this one)
-    found = []
+    found = [Figures() for _ in loaded]
     with progress("evaluation", len(loaded) * (1 + replies + dialogues), unit="part") as bar:
-        for model in loaded:
+        for model, figures in zip(loaded, found, strict=True):
             own = Examples(
-                data.corpus, settings.split, model.vocabulary, model.card.label_set, model.labels, data.device
+                corpus, settings.split, model.vocabulary, model.card.label_set, model.labels, examples.device
             )
-            parts = [_likelihood(model, own, test_set)]
+            figures.add(_likelihood(model, own, test_set))
             bar.update()
             if replies:
-                parts.append(reply_figures(model, own, test_set))
+                figures.add(reply_figures(model, own, test_set))
                 bar.update()
             if dialogues:
-                parts.append(dialogue_figures(model, own.utterances(openers), test_set))
+                figures.add(dialogue_figures(model, own.utterances(openers), test_set))
                 bar.update()
-            found.append(
-                Figures(
-                    *(
-                        {k: v for part in parts for k, v in vars(part)[name].items()}
-                        for name in vars(parts[0])
-                    )
-                )
-            )
     result["models"] = [
-        _entry(model, figures, found[0], settings.seed) for model, figures in zip(loaded, found, strict=True)
+        _entry(*pair, loaded[0], found[0], settings.seed) for pair in zip(loaded, found, strict=True)
     ]
-    result["samples"] = _samples(loaded, test_set)
-    return result
+    return result | {"samples": _samples(loaded, test_set)}
 
 
-def _bench(models: Sequence[Model], data: EncodedCorpus, settings: EvaluateSettings) -> TestSet:
-    label_set = next((model.card.label_set for model in models if model.labels), None)
-    judges = Judges(data.corpus, label_set, [model.directory for model in models], data.device)
-    examples = judges.data.split(settings.split)
-    turns = at_most(examples, examples.replies, settings.pairs)
-    unseen = np.isin(turns, examples.unseen_replies(judges.data.split("train")))
+def _test_set(models: Sequence[Model], corpus: Corpus, settings: EvaluateSettings) -> TestSet:
+    label_set, device = next((m.card.label_set for m in models if m.labels), None), models[0].policy.device
+    judges = Judges(corpus, label_set, [model.directory for model in models], device)
+    trained = [pairs for model in models for pairs in trained_elsewhere(model, corpus)]
+    data = judges.data
+    if trained:  # the judges themselves must not depend on which models are compared
+        data = EncodedCorpus(corpus, judges.vocabulary, data.label_set, judges.labels, device, trained)
+    examples, untrained = data.split(settings.split), data.untrained(settings.split)
+    turns = examples.at_most(examples.replies[untrained[examples.replies]], settings.pairs)
     vectors: WordVectors | None = None
     if settings.measure in ("all", "replies"):
         if settings.vectors:
-            needed = {*data.corpus.words, *(word for model in models for word in model.vocabulary.words)}
-            vectors = read_vectors(Path(settings.vectors), needed)
+            needed = {*corpus.words, *(word for model in models for word in model.words.words)}
+            vectors = read_vectors(Path(settings.vectors).expanduser(), needed)
         else:
-            train = data.corpus.splits["train"]
-            vectors = fit_vectors(train.tokens, train.turn_offsets, data.corpus.words)
-    return TestSet(judges, examples, turns, unseen, vectors, settings)
+            train = corpus.splits["train"]
+            vectors = fit_vectors(train.tokens, train.turn_offsets, corpus.words)
+    return TestSet(judges, examples, untrained, turns, data.unseen(settings.split)[turns], vectors, settings)
+
+
+def _labels_not_in_train(test_set: TestSet) -> dict[str, int]:
+    """How many replies have each. Nobody can ask for these labels, so control leaves those replies out."""
+    examples, label_set = test_set.examples, test_set.judges.data.label_set
+    if label_set is None:
+        return {}
+    labels = examples.split.labels[label_set][test_set.turns[examples.labels[test_set.turns] == ABSENT]]
+    return dict(Counter(examples.corpus.label_names[label_set][label] for label in labels if label != ABSENT))
 
 
 def _judge_figures(test_set: TestSet) -> dict[str, Any]:
@@ -129,28 +146,40 @@ def _judge_figures(test_set: TestSet) -> dict[str, Any]:
 
 
 def _likelihood(model: Model, examples: Examples, test_set: TestSet) -> Figures:
-    replies = examples.utterances(test_set.turns)
-    unknown, tokens = (
-        (replies.tokens >= len(model.vocabulary)).sum(1).cpu().numpy(),
-        replies.lengths.cpu().numpy(),
+    batch = examples.batch(test_set.turns)
+    ids, measure = batch.replies.tokens, perplexity(model.policy, batch)
+    unknown = ((ids == UNKNOWN) | (ids >= len(model.vocabulary))).sum(1)
+    rate = ratio_of(unknown.cpu().numpy(), batch.replies.lengths.cpu().numpy())
+    unseen = {
+        "perplexity": measure.subset(test_set.unseen).value,
+        "unknown_rate": rate.subset(test_set.unseen).value,
+    }
+    return Figures({"perplexity": measure.grouped(test_set.dialogues)}, {"unknown_rate": rate.value}, unseen)
+
+
+def _same_vocabulary(model: Model, other: Model) -> bool:
+    if type(model.vocabulary) is not type(other.vocabulary) or len(model.vocabulary) != len(other.vocabulary):
+        return False
+    return not isinstance(model.vocabulary, WordVocabulary) or set(model.words.words) == set(
+        other.words.words
     )
-    measure = perplexity(model.policy, examples, test_set.turns)
-    rate = float(unknown[test_set.unseen].sum() / max(1, tokens[test_set.unseen].sum()))
-    unseen = {"perplexity": measure.subset(test_set.unseen).value, "unknown_rate": rate}
-    return Figures({"perplexity": measure}, {"unknown_rate": float(unknown.sum() / tokens.sum())}, unseen)
 
 
-def _entry(model: Model, figures: Figures, first: Figures, seed: int) -> dict[str, Any]:
+def _entry(model: Model, figures: Figures, first_model: Model, first: Figures, seed: int) -> dict[str, Any]:
+    # With fewer words, more of the text is the one unknown word, which is easy to predict.
+    same_words = _same_vocabulary(model, first_model)
     comparable = {
         name: (measure, first.measures[name])
         for name, measure in figures.measures.items()
         if figures is not first
         and name in first.measures
         and len(measure.rows) == len(first.measures[name].rows)
+        and (same_words or name != "perplexity")
     }
     return {
         "model": str(model.directory),
         "collapse": model.card.collapse,
+        "same_vocabulary": same_words,
         **{name: measure.value for name, measure in figures.measures.items()},
         **figures.plain,
         "unseen": figures.unseen,
@@ -161,7 +190,7 @@ def _entry(model: Model, figures: Figures, first: Figures, seed: int) -> dict[st
 
 def _samples(models: Sequence[Model], test_set: TestSet) -> list[dict[str, Any]]:
     """The same few contexts, answered by every model; each label is asked for in turn."""
-    histories = test_set.examples.context(shown_turns(test_set.examples, test_set.turns, SAMPLES)).texts(
+    histories = shown_contexts(test_set.examples.context(test_set.turns), SAMPLES).texts(
         test_set.judges.vocabulary
     )
     labels = next((model.labels for model in models if model.labels), (None,))

@@ -10,16 +10,15 @@ from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.writing import ModelLabels, write_corpus
 from rejoinder.evaluation.judges import Judges
 from rejoinder.runtime.terminal import progress
-from rejoinder.storage.model import Model
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.provenance import ModelCorpus
 
 
-def label_corpus(corpus: Corpus, model: Model, handle: TextIO) -> int:
+def label_corpus(corpus: Corpus, source: ModelCorpus, handle: TextIO) -> int:
     """Writes `corpus` as a dialogue file, marked as model-labelled, and returns its number of dialogues.
 
-    The classifier is the judge of the corpus that `model` was trained on.
+    The classifier is the judge of the model's corpus, `source`.
     """
-    data = Workshop(model).data
+    data, model = source.data, source.model
     judges = Judges(data.corpus, model.card.label_set, [model.directory], data.device)
     if judges.data.label_set is None:
         raise no_labels(data.corpus, f"Labelling with {model.directory}")
@@ -33,7 +32,7 @@ def label_corpus(corpus: Corpus, model: Model, handle: TextIO) -> int:
                 Examples(corpus, name, judges.vocabulary, device=data.device),
                 [np.zeros(0, int)],
             )
-            for turns in examples.in_batches(examples.turns, 16_384):
+            for turns in examples.in_batches(np.arange(len(examples.sizes)), 16_384):
                 found.append(judges.label(*examples.batch(turns), judges.vocabulary))
                 bar.update(len(turns))
             indices[name] = np.concatenate(found)

@@ -6,118 +6,134 @@ from pathlib import Path
 
 import torch
 
+from rejoinder.agents.policy import Policy
 from rejoinder.agents.recurrent.policy import RecurrentPolicy
-from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.encoded import EncodedCorpus, natural_size, no_labels, open_corpus, training_labels
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.errors import RejoinderError
 from rejoinder.evaluation.samples import showcase
 from rejoinder.reports.dashboard import log_model
 from rejoinder.runtime import ranks
+from rejoinder.runtime.arguments import checks_arguments
 from rejoinder.runtime.devices import choose_device
+from rejoinder.runtime.fingerprints import value_fingerprint
+from rejoinder.runtime.outputs import CARD, refuse_inside
 from rejoinder.runtime.seeds import seed_for
 from rejoinder.runtime.terminal import log
 from rejoinder.runtime.workspace import workspace
 from rejoinder.settings.corpus import CorpusSettings
-from rejoinder.settings.model import Architecture
-from rejoinder.settings.pretrain import PretrainSettings
-from rejoinder.storage.model import CARD, WEIGHTS, Card, Model, Origin, load_model, save_model
+from rejoinder.settings.model import MOST_CONTEXT_TURNS, Architecture
+from rejoinder.settings.pretrain import ANY_POLICY, PretrainSettings
+from rejoinder.storage.model import Card, Model, ModelSource, PolicyClass, load_model, save_model
+from rejoinder.storage.provenance import CorpusSource, corpus_path, origin_of, trained_elsewhere, trained_on
 from rejoinder.trainers.batches import BatchSampler
 from rejoinder.trainers.objectives import likelihood
 from rejoinder.trainers.supervised import SupervisedTrainer
 
 ADAPTING = 0.25
 """A model that is being adapted learns at this share of the usual rate."""
-FREE_ON_INIT = ("dropout", "context_turns", "max_tokens")
+FREE_ON_INIT = ("dropout", *ANY_POLICY)
 
 
+@checks_arguments
 def pretrain(
-    corpus: Corpus | str | Path,
+    corpus: CorpusSource,
     out: str | Path,
     settings: PretrainSettings | None = None,
     *,
     reading: CorpusSettings | None = None,
-    init: Model | str | Path | None = None,
-    device: str = "auto",
+    init: ModelSource | None = None,
+    policy: PolicyClass | None = None,
+    device: str | torch.device = "auto",
     overwrite: bool = False,
     reuse: bool = False,
 ) -> Model:
     """Trains a model on a corpus by maximum likelihood, or resumes doing so, and saves it in `out`.
 
-    `init` is a model to adapt, adding the corpus's words and labels to its own. With `reuse`, a finished
-    result of the same job is returned as it is.
+    `init` is a model to adapt, adding the corpus's words and labels to its own. `policy` is a class of your
+    own, called with the corpus's words and labels. With `reuse`, a finished result of the same job is
+    returned as it is.
     """
-    out, settings, reading = (
-        Path(out),
-        (settings or PretrainSettings()).changed(),
-        reading or CorpusSettings(),
-    )
-    ranks.join(where := choose_device(device))
-    start = load_model(init, where) if isinstance(init, str | Path) else init
+    out, settings = Path(out).expanduser(), (settings or PretrainSettings()).changed()
+    ranks.join(where := choose_device(str(device)))
+    start = load_model(init, where, policy=policy) if isinstance(init, str | Path) else init
     if start and start.directory.resolve() == out.resolve():
         raise RejoinderError(f"--out must differ from the model being adapted, {start.directory}.")
-    corpus = open_corpus(corpus, reading)
-    label_set, labels = training_labels(corpus, reading.label)
+    own, corpus = (
+        policy or (start.policy_class if start else None),
+        open_corpus(corpus, reading or CorpusSettings()),
+    )
+    refuse_inside(out, [corpus_path(corpus.name)])
+    label_set, labels = training_labels(corpus, corpus.reading.label if reading is None else reading.label)
     size = settings.size or (start.card.size if start else natural_size(corpus))
     shape, schedule = settings.resolve(size, labelled=bool(labels))
     if start:
-        shape = _inherited(start, settings)
+        shape = shape if own else _inherited(start, settings)
         schedule = replace(
             schedule, learning_rate=settings.learning_rate or schedule.learning_rate * ADAPTING
         )
-        label_set, labels = label_set or start.card.label_set, tuple(dict.fromkeys([*start.labels, *labels]))
-    if shape.policy == "ncm" and not labels:
+        label_set = label_set or start.card.label_set
+        labels = start.labels if own else tuple(dict.fromkeys([*start.labels, *labels]))
+    if own:
+        replace(settings, epochs=None, max_steps=None).refuse_idle(built_in=False)
+    elif shape.policy == "ncm" and not labels:
         raise no_labels(corpus, "The policy ncm")
-    labels = labels if shape.policy == "ncm" else ()
-    vocabulary = Vocabulary.fit(corpus, settings.max_words, start.vocabulary.words if start else ())
-    data = EncodedCorpus(corpus, vocabulary, label_set, labels, where)
-    train, held_out = data.split("train"), data.held_out
+    settings.warn_idle(labelled=shape.policy == "ncm")
+    words = WordVocabulary.fit(
+        corpus, 0 if own and start else settings.max_words, start.words.words if start else ()
+    )
     torch.manual_seed(seed_for(settings.seed, "weights"))
-    policy = RecurrentPolicy(shape, vocabulary, labels)
+    network = own(words, labels) if own else RecurrentPolicy(shape, words, labels)
+    if not isinstance(network, Policy):
+        raise RejoinderError(f"`policy` must make a rejoinder.Policy, and made {network!r:.80}.")
+    seen = trained_elsewhere(start, corpus) if start else ()
+    data = EncodedCorpus(corpus, network.vocabulary, label_set, network.labels, where, seen)
+    train, (validation, turns) = data.split("train"), data.held_out
+    chosen = {name: getattr(settings, name) for name in ANY_POLICY}
     job = {
         "command": "pretrain",
         "corpus": corpus.fingerprint,
-        "label": label_set if labels else None,
-        "init": start and start.card.files[WEIGHTS],
+        "label": label_set if network.labels else None,
+        "init": start and start.fingerprint(),
         "seed": settings.seed,
         "max_words": settings.max_words,
-        "settings": shape.record() | asdict(schedule),
+        "settings": (chosen | {"policy": value_fingerprint(own)} if own else shape.record())
+        | asdict(schedule),
     }
     with workspace(out, CARD, job, overwrite, reuse) as needed:
         if needed:
-            policy.output.set_prior(torch.from_numpy(train.counts()) + 0.5)
-            if start:
-                _grow(policy, start.policy)
-            weights = sum(weight.numel() for weight in policy.parameters())
+            network.initialise(train.counts(), start.policy if start else None)
+            weights = sum(weight.numel() for weight in network.parameters())
+            kind = type(network).__name__ if own else f"{size} {shape.policy}"
             log.info(
-                "Pretraining a %s %s (%.1fM weights, %s words) on %s, on %s.",
-                *(size, shape.policy, weights / 1e6, f"{len(vocabulary.words):,}", corpus.name, where),
+                "Pretraining a %s (%.1fM weights, %s words) on %s, on %s.",
+                *(kind, weights / 1e6, f"{len(words.words):,}", corpus.name, where),
             )
-            feed = BatchSampler(train, train.turns, schedule.batch_tokens, shape.context_turns, settings.seed)
-            show = partial(showcase, policy, *held_out)
-            trainer = SupervisedTrainer(policy.to(where), likelihood, feed, held_out, schedule, show)
+            slots = (settings.context_turns or MOST_CONTEXT_TURNS) if own else shape.context_turns
+            batches = BatchSampler(train, train.turns, schedule.batch_tokens, slots, settings.seed)
+            show = partial(showcase, network, validation.context(turns))
+            trainer = SupervisedTrainer(
+                network.to(where), likelihood, batches, data.held_out, schedule, show, settings.micro_batches
+            )
             trainer.train(out, out.name)
-            origin = Origin(corpus.name, corpus.fingerprint, reading, data.median_words)
             earlier = (*start.card.earlier_jobs, start.card.job) if start else ()
-            card = Card(shape, size, origin, label_set, labels, job, earlier, trainer.best.step)
-            ranks.first_only(lambda: save_model(out, card, policy))
-            ranks.first_only(lambda: log_model(load_model(out, "cpu")))
-    return load_model(out, where)
+            card = Card(
+                None if own else shape, size, origin_of(data), label_set, network.labels, job, earlier
+            )
+            card = replace(card, steps_kept=trainer.validator.step, max_tokens=settings.max_tokens)
+            model = Model(out, card, network, words)
+            ranks.first_only(lambda: save_model(model, trained_on(start, train)))
+            ranks.first_only(lambda: log_model(model))
+    return load_model(out, where, policy=own)
 
 
 def _inherited(start: Model, settings: PretrainSettings) -> Architecture:
     shape = start.card.architecture
+    assert shape
     for name in (field.name for field in fields(shape) if field.name not in FREE_ON_INIT):
         if getattr(settings, name) not in (None, getattr(shape, name)):
             raise RejoinderError(
                 f"--init keeps the model's {name}, which is {getattr(shape, name)}; leave it out."
             )
-    return shape.changed(**{name: getattr(settings, name) for name in FREE_ON_INIT})
-
-
-@torch.no_grad()
-def _grow(policy: RecurrentPolicy, old: RecurrentPolicy) -> None:
-    """New words and labels come after the old ones, so each old tensor is the start of its new one."""
-    weights = policy.state_dict()
-    for name, value in old.state_dict().items():
-        weights[name][: len(value)] = value
+    free = {name: getattr(settings, name) for name in FREE_ON_INIT}
+    return shape.changed(max_tokens=start.policy.max_tokens).changed(**free)

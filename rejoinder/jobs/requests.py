@@ -1,7 +1,6 @@
 """The lines that `generate` and `score` read: {"context": [...], "act": ..., "reply": ...}."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +9,11 @@ from rejoinder.corpora.files import read_json_lines
 from rejoinder.errors import RejoinderError
 from rejoinder.storage.model import Model
 
-BATCH = 1024
+BATCH, BATCH_CHARACTERS = 1024, 1_000_000
+TURN_CHARACTERS = 40
+"""What a turn counts for at least, since short ones are padded."""
 
-Lines = str | Path | Iterable[dict[str, Any]]
+Lines = str | Path | Iterable[Any]
 
 
 class Request(NamedTuple):
@@ -25,7 +26,11 @@ def read_requests(lines: Lines, model: Model, with_reply: bool = False) -> Itera
     """In batches, from a JSON Lines file or from records. `with_reply` also takes whole dialogues, and turns
     each into one request a reply."""
     from_file = isinstance(lines, str | Path)
-    numbered = read_json_lines(lines) if isinstance(lines, str | Path) else enumerate(lines, 1)
+    numbered = (
+        read_json_lines(Path(lines).expanduser())
+        if isinstance(lines, str | Path)
+        else enumerate([lines] if isinstance(lines, dict) else lines, 1)
+    )
 
     def requests() -> Iterator[Request]:
         for number, record in numbered:
@@ -37,8 +42,16 @@ def read_requests(lines: Lines, model: Model, with_reply: bool = False) -> Itera
                     f"{f'{lines}, line' if from_file else 'Record'} {number}: {error}"
                 ) from None
 
-    stream = requests()
-    while batch := list(islice(stream, BATCH)):
+    batch, size = [], 0
+    for request in requests():
+        batch.append(request)
+        size += sum(
+            TURN_CHARACTERS + len(turn) for turn in (*request.history, str(request.record.get("reply")))
+        )
+        if len(batch) == BATCH or size > BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
         yield batch
 
 

@@ -9,40 +9,42 @@ from typing import Any
 import torch
 
 from rejoinder.corpora.corpus import Corpus
-from rejoinder.corpora.encoded import EncodedCorpus, natural_size, no_labels, open_corpus, training_labels
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.encoded import check_split, natural_size, no_labels, open_corpus, training_labels
 from rejoinder.errors import Collapsed, RejoinderError
-from rejoinder.jobs.environments import open_partner, script_of
+from rejoinder.jobs.environments import open_partner
 from rejoinder.jobs.evaluate import evaluate
 from rejoinder.jobs.pretrain import pretrain
-from rejoinder.jobs.train import train
+from rejoinder.jobs.train import check_training, facts_of, train
 from rejoinder.reports.contents import RESULTS
 from rejoinder.reports.dashboard import log_evaluation
 from rejoinder.reports.page import REPORT, write_report
 from rejoinder.rewards.catalogue import parse_terms
 from rejoinder.runtime import ranks
+from rejoinder.runtime.arguments import checks_arguments, listed
 from rejoinder.runtime.devices import choose_device
 from rejoinder.runtime.files import read_record, write_json
+from rejoinder.runtime.outputs import RUN, refuse_foreign, refuse_inside
 from rejoinder.runtime.terminal import log
-from rejoinder.runtime.workspace import locked, refuse_foreign
+from rejoinder.runtime.workspace import locked
 from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.pretrain import PretrainSettings, Size
 from rejoinder.settings.recipe import Recipe, Stage, load_recipe
 from rejoinder.settings.train import TrainSettings
-from rejoinder.storage.helper_cache import RUN
 from rejoinder.storage.model import WEIGHTS, Model, load_model
+from rejoinder.storage.provenance import CorpusSource, corpus_path
 
 
+@checks_arguments
 def run(
     recipe: str | Path | None = None,
-    corpus: Corpus | str | Path = "starter",
+    corpus: CorpusSource = "starter",
     out: str | Path | None = None,
     *,
     changes: Mapping[str, Any] | None = None,
-    reward: Sequence[str] = (),
+    reward: str | Sequence[str] = (),
     size: Size | None = None,
     reading: CorpusSettings | None = None,
-    device: str = "auto",
+    device: str | torch.device = "auto",
     overwrite: bool = False,
     **shared: Any,
 ) -> dict[str, Any]:
@@ -51,9 +53,9 @@ def run(
     `changes` sets one stage's setting, as in {"tuned.steps": 100}; `shared` ones, such as `seed`, go to
     every stage that has them; `reward` replaces the last stage's mixture.
     """
-    reading = reading or CorpusSettings()
-    ranks.join(where := choose_device(device))
-    corpus = open_corpus(corpus, reading)
+    ranks.join(where := choose_device(str(device)))
+    corpus = open_corpus(corpus, reading or CorpusSettings())
+    reading = reading or corpus.reading
     labels = training_labels(corpus, reading.label)[1]
     if recipe is None:
         recipe = "controllable" if labels else "self-play"
@@ -62,11 +64,12 @@ def run(
     shared = {key: value for key, value in (shared | {"size": size}).items() if value is not None}
     plan = load_recipe(recipe, size or natural_size(corpus), shared, changes or {})
     if reward:
-        plan = _with_reward(plan, reward)
-    _check(plan, corpus, labels, where)
+        plan = _with_reward(plan, listed(reward))
+    plan = _checked(plan, corpus, labels, where)
     for split in ("train", "validation", plan.evaluate.split):
-        EncodedCorpus(corpus, Vocabulary(()), None, (), where).split(split)
-    out = Path(out or Path("runs") / f"{plan.name}-{Path(corpus.name).name.partition('.')[0]}")
+        check_split(corpus, split)
+    out = Path(out or Path("runs") / f"{plan.name}-{Path(corpus.name).name.partition('.')[0]}").expanduser()
+    refuse_inside(out, [corpus_path(corpus.name)])
     if corpus.name == "starter":
         log.info(
             "The starter corpus is synthetic and model-written: it shows the pipeline, not real quality."
@@ -109,9 +112,11 @@ def _with_reward(plan: Recipe, reward: Sequence[str]) -> Recipe:
     )
 
 
-def _check(plan: Recipe, corpus: Corpus, labels: tuple[str, ...], device: torch.device) -> None:
-    """Finds now what would otherwise fail after the pretraining."""
+def _checked(plan: Recipe, corpus: Corpus, labels: tuple[str, ...], device: torch.device) -> Recipe:
+    """Finds now what would otherwise fail after the pretraining. A recipe's own settings that the user's
+    changes have left idle are dropped."""
     taken: dict[str, tuple[str, ...]] = {}
+    stages = []
     for stage in plan.stages:
         if isinstance(stage.settings, PretrainSettings):
             conditional = stage.settings.resolve("small", bool(labels))[0].policy == "ncm"
@@ -120,30 +125,40 @@ def _check(plan: Recipe, corpus: Corpus, labels: tuple[str, ...], device: torch.
             taken[stage.name] = labels if conditional else ()
         else:
             taken[stage.name] = taken[str(stage.source)]
-            _check_tuning(stage, stage.settings, taken[stage.name], device)
-    if plan.evaluate.vectors and not Path(plan.evaluate.vectors).is_file():
+            try:
+                stage = replace(
+                    stage, settings=_checked_tuning(stage, stage.settings, taken[stage.name], device)
+                )
+            except RejoinderError as error:
+                raise RejoinderError(f"{stage.name}: {error}") from error
+        stages.append(stage)
+    if plan.evaluate.vectors and not Path(plan.evaluate.vectors).expanduser().is_file():
         raise RejoinderError(f"evaluate.vectors: there is no file {plan.evaluate.vectors}.")
+    return replace(plan, stages=tuple(stages))
 
 
-def _check_tuning(
+def _checked_tuning(
     stage: Stage, settings: TrainSettings, labels: tuple[str, ...], device: torch.device
-) -> None:
+) -> TrainSettings:
     terms = parse_terms(settings.reward)
-    if not any(term.weight for term in terms):
-        raise RejoinderError(f"{stage.name}.reward needs at least one term with a weight other than 0.")
     for term in terms:
         if "labels" in term.reward.needs and not labels:
             raise RejoinderError(
                 f"The reward {term.name} needs a model that takes labels; {stage.source} must be ncm."
             )
-    script_of(settings.acts, labels)
+    check_training(settings := settings.without_idle(**facts_of(terms, labels)), terms, labels, stage.named)
     if settings.partner:
         open_partner(settings.partner, device)
+    return settings
 
 
 def _claim(out: Path, plan: Recipe, overwrite: bool) -> None:
     if not overwrite and (made_by := read_record(out / RUN).get("recipe", plan.name)) != plan.name:
         raise RejoinderError(f"{out} holds a run of {made_by}. Choose another --out, or pass --overwrite.")
+    if (results := read_record(out / RESULTS)) and "job" not in results:
+        raise RejoinderError(
+            f"{out / RESULTS} was not written by `run`, which needs that name. Move it away."
+        )
     write_json(out / RUN, {"recipe": plan.name, "stages": [stage.name for stage in plan.stages]})
 
 

@@ -1,27 +1,29 @@
 """The `generate` and `score` jobs: a reply to each line of a file, or the rewards of each line's reply."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import isnan
-from pathlib import Path
 from typing import Any
 
-from rejoinder.corpora.corpus import Corpus
+import torch
+
 from rejoinder.errors import RejoinderError
 from rejoinder.jobs.requests import Lines, read_requests
-from rejoinder.rewards.mixture import Term
+from rejoinder.rewards.catalogue import Rewards, parse_terms
+from rejoinder.runtime.arguments import checks_arguments
 from rejoinder.runtime.seeds import random_for
-from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.decoding import SAMPLE, Decoding
-from rejoinder.storage.model import Model, load_model
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.helpers import backward_model
+from rejoinder.storage.mixtures import build_mixture
+from rejoinder.storage.model import ModelSource, open_model
+from rejoinder.storage.provenance import CorpusSource, ModelCorpus, Reading
 
 
 def answer(
-    model: Model, lines: Lines, decoding: Decoding = SAMPLE, seed: int = 0
+    source: ModelCorpus, lines: Lines, decoding: Decoding = SAMPLE, seed: int = 0
 ) -> Iterator[dict[str, Any]]:
     """Each record, in order, with a "reply", and with the label that the model chose if it asked for none."""
-    random = random_for(seed, "answers")
-    backward = Workshop(model).frozen("backward").policy if decoding.rerank else None
+    model, random = source.model, random_for(seed, "answers")
+    backward = backward_model(source) if decoding.rerank else None
     for batch in read_requests(lines, model):
         histories, acts = [request.history for request in batch], [request.act for request in batch]
         for request, (reply, label) in zip(
@@ -31,24 +33,27 @@ def answer(
             yield request.record | chosen | {"reply": reply}
 
 
+@checks_arguments
 def score(
-    model: Model | str | Path,
+    model: ModelSource,
     lines: Lines,
-    rewards: Sequence[str | Term],
+    rewards: Rewards,
     *,
     standardise: bool = False,
-    corpus: Corpus | str | None = None,
-    reading: CorpusSettings | None = None,
-    device: str = "auto",
+    corpus: CorpusSource | None = None,
+    reading: Reading = None,
+    device: str | torch.device = "auto",
 ) -> Iterator[dict[str, Any]]:
     """Each record, in order, with its total "reward" and raw "terms"; a term that does not apply is None."""
     if not rewards:
         raise RejoinderError("Give at least one --reward; `rejoinder rewards` lists them.")
-    model = model if isinstance(model, Model) else load_model(model, device)
+    model = open_model(model, device)
     mixture = None
     for batch in read_requests(lines, model, with_reply=True):
         # After the first lines have been read, so that a wrong file costs no helper's training.
-        mixture = mixture or Workshop(model, corpus, reading).mixture(rewards, standardise)
+        mixture = mixture or build_mixture(
+            parse_terms(rewards, standardise), ModelCorpus(model, corpus, reading)
+        )
         context = model.context([request.history for request in batch], [request.act for request in batch])
         scored = mixture(
             context, model.vocabulary.encode((request.record["reply"] for request in batch), context.device)

@@ -4,43 +4,47 @@ The folder holds a copy of the starting model, the helper models that all trials
 trial. So it is complete in itself, and the original model is only read.
 """
 
-import json
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rejoinder.errors import RejoinderError
 from rejoinder.evaluation.judges import Judges
 from rejoinder.evaluation.ranking import measuring, objectives, ranked
-from rejoinder.jobs.environments import open_partner, script_of
+from rejoinder.jobs.environments import open_partner, partner_fingerprint
 from rejoinder.jobs.sweep_grid import Axis, points, read_axes, train_command
-from rejoinder.jobs.sweep_trial import START, Trial
-from rejoinder.jobs.sweep_workers import run_trials, seats
-from rejoinder.reports.contents import SWEEP
+from rejoinder.jobs.sweep_trial import EVALUATION, START, Trial
+from rejoinder.jobs.sweep_workers import log_of, run_trials, seats
+from rejoinder.jobs.train import check_training
+from rejoinder.reports.dashboard import PROJECTOR_FILES
 from rejoinder.reports.page import REPORT, write_report
-from rejoinder.runtime.files import copy_folder, remove, write_json
-from rejoinder.runtime.plugins import source_digest
+from rejoinder.runtime.arguments import checks_arguments
+from rejoinder.runtime.files import read_record, remove, write_json, write_together
+from rejoinder.runtime.outputs import CARD, JOB, RUN, SWEEP, event_files, purpose, refuse_inside
 from rejoinder.runtime.terminal import log
-from rejoinder.runtime.workspace import locked, workspace
-from rejoinder.settings.corpus import CorpusSettings
+from rejoinder.runtime.workspace import CHECKPOINT, LOCK, locked, workspace
 from rejoinder.settings.evaluate import EvaluateSettings
 from rejoinder.settings.sweep import SweepSettings
 from rejoinder.settings.train import TrainSettings
-from rejoinder.storage.helper_cache import RUN, HelperCache, copy_helper
-from rejoinder.storage.model import CARD, WEIGHTS, Model, load_model
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.helper_cache import HelperCache, copy_helper
+from rejoinder.storage.mixtures import build_mixture, check_terms
+from rejoinder.storage.model import FILES, WEIGHTS, Model, ModelSource, open_model, read_card, save_model
+from rejoinder.storage.provenance import ModelCorpus, Reading, trained_on
 
 
+@checks_arguments
 def sweep(
-    model: Model | str | Path,
+    model: ModelSource,
     out: str | Path,
     training: TrainSettings,
     settings: SweepSettings | None = None,
     *,
     corpus: str | Path | None = None,
-    reading: CorpusSettings | None = None,
+    reading: Reading = None,
     device: str = "auto",
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -51,22 +55,29 @@ def sweep(
     """
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise RejoinderError("A sweep starts its own processes; run it without torchrun, and set --jobs.")
-    out, training, settings = Path(out), training.changed(), (settings or SweepSettings()).changed()
-    source = load_model(model.directory if isinstance(model, Model) else model, device)
-    if source.directory.resolve().is_relative_to(out.resolve()):
-        raise RejoinderError(f"--out must not hold {source.directory}, which this sweep reads.")
-    axes, corpus = read_axes(training.reward), None if corpus is None else str(corpus)
+    out, training, settings = (
+        Path(out).expanduser(),
+        training.changed(),
+        (settings or SweepSettings()).changed(),
+    )
+    model, corpus = open_model(model, device), None if corpus is None else str(corpus)
+    if model.directory.resolve().is_relative_to(out.resolve()):
+        raise RejoinderError(f"--out must not hold {model.directory}, which this sweep reads.")
+    if model.policy_class:
+        raise RejoinderError(
+            "A sweep's trials are processes of their own, and cannot load your policy's class."
+        )
+    axes, source = read_axes(training.reward), ModelCorpus(model, corpus, reading)
     grid, seeds = points(axes), list(dict.fromkeys(settings.seeds or [training.seed]))
-    keys = objectives(settings.rank_by, training.env, bool(source.labels))
-    workshop = Workshop(source, corpus, reading)
-    workshop.check(axis.term for axis in axes)
-    workshop.data.split("validation")
-    script_of(training.acts, source.labels)
-    job = _job(workshop, axes, training)
-    _claim(out, job, source, overwrite)
+    keys = objectives(settings.rank_by, training.env, bool(model.labels))
+    check_training(training, [replace(axis.term, weight=1.0) for axis in axes], model.labels)
+    check_terms([axis.term for axis in axes], source)
+    refuse_inside(out, [source.path])
+    source.data.split("validation")
+    _claim(out, job := _job(source, axes, training), model, overwrite)
     with locked(out):
-        start = Trial(str(out / START), None, measuring(keys, settings), corpus, reading)
-        _share_helpers(out, workshop, axes, start.measuring)
+        start = Trial(str(out / START), None, measuring(keys, settings), corpus, source.overrides)
+        _share_helpers(out, source, axes, start.measuring)
         start.run(device)
         shown = list(dict.fromkeys([*keys, "perplexity"]))
         first = _record(start, shown, {})
@@ -95,22 +106,24 @@ def sweep(
         mixtures, chosen = ranked(mixtures, keys), None
         if (best := mixtures[0])["front"]:
             repeated = training.changed(reward=best["reward"], seed=seeds[0])
-            command = train_command(str(source.directory), corpus, repeated, reading or CorpusSettings())
+            command = train_command(str(model.directory), corpus, repeated, source.overrides)
             chosen = {"reward": best["reward"], "model": best["trials"][0]["name"], "command": command}
         results: dict[str, Any] = {
-            "corpus": workshop.origin.name,
+            "corpus": source.origin.name,
             "split": start.measuring.split,
             "seeds": seeds,
         }
         results |= {"rank_by": keys, "start": first["figures"], "mixtures": mixtures, "chosen": chosen}
-        write_json(out / SWEEP, results | {"job": job})
+        done = [trial.directory for trial in (start, *trials.values()) if trial.outcome()]
+        weights = {folder.name: read_card(folder).files[WEIGHTS] for folder in done}
+        write_json(out / SWEEP, results | {"job": job, "weights": weights})
         write_report([out], out / REPORT, overwrite=True)
     return results | {"directory": str(out)}
 
 
-def _job(workshop: Workshop, axes: Sequence[Axis], training: TrainSettings) -> dict[str, Any]:
+def _job(source: ModelCorpus, axes: Sequence[Axis], training: TrainSettings) -> dict[str, Any]:
     """What all the trials share. More weights or seeds leave it the same, and so extend the sweep."""
-    partner = open_partner(training.partner, workshop.device) if training.partner else None
+    partner = open_partner(training.partner, source.model.policy.device) if training.partner else None
     terms = {
         axis.term.name: {
             "term": axis.written,
@@ -119,40 +132,57 @@ def _job(workshop: Workshop, axes: Sequence[Axis], training: TrainSettings) -> d
         }
         for axis in axes
     }
-    job = {
+    return {
         "command": "sweep",
-        "corpus": workshop.origin.fingerprint,
-        "model": workshop.model.card.files[WEIGHTS],
-        "partner": partner.card.files[WEIGHTS] if isinstance(partner, Model) else source_digest(partner),
+        "corpus": source.origin.fingerprint,
+        "model": source.model.fingerprint(),
+        "partner": partner_fingerprint(partner, named=True),
         "order": list(terms),
         "terms": terms,
-        "settings": asdict(replace(training, reward=(), seed=0)),
+        "settings": replace(training, reward=(), seed=0).record(),
     }
-    return json.loads(json.dumps(job))
 
 
-def _claim(out: Path, job: dict[str, Any], source: Model, overwrite: bool) -> None:
+def _claim(out: Path, job: dict[str, Any], model: Model, overwrite: bool) -> None:
     with workspace(out, SWEEP, job, overwrite, reuse=True) as fresh:
         if fresh:
-            for path in [out / START, out / REPORT, out / "logs", *out.glob("*seed=[0-9]*")]:
-                remove(path)
-            copy_folder(source.directory, [*source.card.files, CARD], out / START)
+            _remove_trials(out)
+            if job["model"] == model.card.files[WEIGHTS]:
+                stored = [name for name in FILES if name in (*model.card.files, CARD)]
+                write_together({out / START / name: (model.directory / name).read_bytes() for name in stored})
+            else:
+                supervised = model.supervised() if model.is_tuned else None
+                save_model(replace(model, directory=out / START), trained_on(model), supervised)
             write_json(out / RUN, {"recipe": "sweep"})
             write_json(out / SWEEP, {"job": job})
 
 
-def _share_helpers(out: Path, workshop: Workshop, axes: Sequence[Axis], measures: EvaluateSettings) -> None:
+def _remove_trials(out: Path) -> None:
+    """Only the files that an earlier sweep wrote there; whatever the user has added stays."""
+    start = read_record(out / START / CARD).get("files", {}).get(WEIGHTS)
+    for folder in (
+        path for path in out.iterdir() if re.fullmatch(rf"{START}|([\w.-]+=[^,]+,)*seed=\d+", path.name)
+    ):
+        job = read_record(folder / JOB) or read_record(folder / CARD).get("job")
+        if purpose(folder) == CARD and (folder.name == START or not job or job.get("model") == start):
+            names = (*FILES, *PROJECTOR_FILES, EVALUATION, JOB, CHECKPOINT, LOCK)
+            for path in [*(folder / name for name in names), *event_files(folder), log_of(folder)]:
+                remove(path)
+            for emptied in (folder / "projector", folder):
+                with suppress(OSError):
+                    emptied.rmdir()
+
+
+def _share_helpers(out: Path, source: ModelCorpus, axes: Sequence[Axis], measures: EvaluateSettings) -> None:
     """Trains each helper and judge once, on all the cores, unless the starting model has it already."""
-    model, homes = workshop.model, [out / START, workshop.model.directory]
-    workshop.shelf = HelperCache(homes)
-    workshop.mixture(axis.term for axis in axes)
-    label_set = model.card.label_set if model.labels else None
-    judges = Judges(workshop.data.corpus, label_set, homes, workshop.device)
+    model, homes = source.model, [out / START, source.model.directory]
+    build_mixture([axis.term for axis in axes], source, cache := HelperCache(homes))
+    judges = Judges(source.corpus, model.card.label_set if model.labels else None, homes, model.policy.device)
     if measures.measure != "perplexity":
         _ = judges.ranker
     if measures.measure in ("all", "replies") and model.labels and judges.labels:
         _ = judges.judge
-    for path in workshop.shelf.used | judges.shelf.used:
+    for path in cache.used | judges.cache.used:
         copy_helper(path, out)
 
 

@@ -1,8 +1,8 @@
 """The mixtures of a sweep, from terms written as NAME=WEIGHT,WEIGHT,..."""
 
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from math import prod
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from rejoinder.errors import RejoinderError
 from rejoinder.rewards.catalogue import parse_term, parse_terms
 from rejoinder.rewards.mixture import Term
-from rejoinder.settings.corpus import CorpusSettings
+from rejoinder.settings.base import non_defaults
 from rejoinder.settings.train import TrainSettings
 
 MOST_MIXTURES = 1000
@@ -66,19 +66,17 @@ def points(axes: Sequence[Axis]) -> list[Point]:
     return found
 
 
-def train_command(model: str, corpus: str | None, *settings: TrainSettings | CorpusSettings) -> str:
+def train_command(model: str, corpus: str | None, training: TrainSettings, reading: Mapping[str, Any]) -> str:
     """The `rejoinder train` line that repeats a trial."""
-    options = [word for group in settings for word in _options(group)]
+    options = [*_options(non_defaults(training)), *_options(reading)]
     elsewhere = ["--corpus", corpus] if corpus else []
     return shlex.join(["rejoinder", "train", model, *options, *elsewhere, "--out", "runs/chosen"])
 
 
-def _options(settings: Any) -> Iterator[str]:
-    for field in fields(settings):
-        value, name = getattr(settings, field.name), field.name.replace("_", "-")
-        if value == field.default:
-            continue
-        if isinstance(value, bool) and field.default is not None:
+def _options(settings: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in settings.items():
+        name = key.replace("_", "-")
+        if isinstance(value, bool):
             yield f"--{name}" if value else f"--no-{name}"
         else:
             for item in value if isinstance(value, tuple) else [value]:

@@ -17,12 +17,12 @@ from rejoinder.jobs.train import train
 from rejoinder.reports.dashboard import log_evaluation
 from rejoinder.runtime.files import read_record, write_json
 from rejoinder.runtime.memory import keep_freed_memory
+from rejoinder.runtime.outputs import CARD
 from rejoinder.runtime.workspace import locked
 from rejoinder.settings.base import Settings
-from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.evaluate import EvaluateSettings
 from rejoinder.settings.train import TrainSettings
-from rejoinder.storage.model import CARD, read_card
+from rejoinder.storage.model import WEIGHTS, read_card
 
 START, EVALUATION = "start", "evaluation.json"
 
@@ -35,7 +35,7 @@ class Trial(Settings):
     """None for the starting model itself, which is only measured."""
     measuring: EvaluateSettings
     corpus: str | None
-    reading: CorpusSettings | None
+    reading: dict[str, Any]
 
     @property
     def directory(self) -> Path:
@@ -52,7 +52,10 @@ class Trial(Settings):
         if self.outcome() is None:
             results = evaluate(self.directory, self.measuring, **data)
             log_evaluation(results)
-            write_json(self.directory / EVALUATION, results | {"settings": asdict(self.measuring)})
+            write_json(self.directory / EVALUATION, results | self._measured())
+
+    def _measured(self) -> dict[str, Any]:
+        return {"settings": asdict(self.measuring), "weights": read_card(self.directory).files[WEIGHTS]}
 
     def outcome(self) -> dict[str, Any] | None:
         """What its folder says became of it, or None if there is work left."""
@@ -61,7 +64,7 @@ class Trial(Settings):
         card, path = read_card(self.directory), self.directory / EVALUATION
         if self.training and card.collapse:
             return {"status": "collapsed", "cause": card.collapse}
-        if (results := read_record(path)).get("settings") == asdict(self.measuring):
+        if self._measured().items() <= (results := read_record(path)).items():
             return {"status": "finished", "figures": results["models"][0]}
         return None
 

@@ -4,10 +4,11 @@ import json
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
+from queue import SimpleQueue
 
 import torch
 
@@ -32,46 +33,46 @@ def seats(device: str, jobs: int | None) -> list[str]:
 
 def run_trials(trials: Sequence[Trial], devices: Sequence[str]) -> dict[str, str]:
     """Runs those that have work left. Returns the cause of each failure, by the trial's folder."""
-    waiting, free = [trial for trial in trials if trial.outcome() is None], list(devices)
-    running: dict[subprocess.Popen[bytes], tuple[Trial, str]] = {}
-    failures = {}
-    with stop_requests() as stop, progress("sweep", len(trials), len(trials) - len(waiting), "trial") as bar:
-        try:
-            while (waiting or running) and not stop.is_set():
-                while waiting and free:
-                    seated = waiting.pop(0), free.pop(0)
-                    running[_start(*seated)] = seated
-                time.sleep(0.1)
-                for process in [process for process in running if process.poll() is not None]:
-                    trial, device = running.pop(process)
-                    process.communicate()
-                    free.append(device)
-                    if trial.outcome() is None and not stop.is_set():
-                        failures[trial.folder] = _cause(trial, process.returncode)
-                        log.warning("%s failed: %s", trial.directory.name, failures[trial.folder])
-                    bar.update()
-        finally:
-            # A trial takes the end of its input as the sign to save and stop.
-            for process in running:
-                assert process.stdin
-                process.stdin.close()
-            for process in running:
-                process.wait()
+    waiting, failures = [trial for trial in trials if trial.outcome() is None], {}
+    free: SimpleQueue[str] = SimpleQueue()
+    for device in devices:
+        free.put(device)
+
+    def run(trial: Trial) -> int | None:
+        if stop.is_set():
+            return None
+        # Leaving the block ends the trial's input, which is its sign to save and stop.
+        with _start(trial, device := free.get()) as process:
+            while process.poll() is None and not stop.wait(0.1):
+                pass
+        free.put(device)
+        return process.returncode
+
+    with (
+        stop_requests() as stop,
+        progress("sweep", len(trials), len(trials) - len(waiting), "trial") as bar,
+        ThreadPoolExecutor(len(devices)) as pool,
+    ):
+        for trial, status in zip(waiting, pool.map(run, waiting), strict=True):
+            if status is not None and trial.outcome() is None and not stop.is_set():
+                failures[trial.folder] = _cause(trial, status)
+                log.warning("%s failed: %s", trial.directory.name, failures[trial.folder])
+            bar.update()
     if stop.is_set():
         raise Interrupted("The sweep has stopped, and its trials have saved. Repeat the command to continue.")
     return failures
 
 
-def _log_of(trial: Trial) -> Path:
-    return trial.directory.with_name("logs") / f"{trial.directory.name}.log"
+def log_of(trial: Path) -> Path:
+    return trial.with_name("logs") / f"{trial.name}.log"
 
 
 def _start(trial: Trial, device: str) -> "subprocess.Popen[bytes]":
     # A trial finds modules where this process does, and with -P nowhere else.
     imports = {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-P", "-m", sweep_trial.__name__, json.dumps(asdict(trial)), device]
-    _log_of(trial).parent.mkdir(exist_ok=True)
-    with _log_of(trial).open("ab") as output:
+    log_of(trial.directory).parent.mkdir(exist_ok=True)
+    with log_of(trial.directory).open("ab") as output:
         environment = os.environ | ONE_THREAD | imports | {"PYTHONUNBUFFERED": "1"}
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment)
 
@@ -79,5 +80,5 @@ def _start(trial: Trial, device: str) -> "subprocess.Popen[bytes]":
 def _cause(trial: Trial, status: int) -> str:
     if status != 1:
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        return f"Its process {how}; see {_log_of(trial)}."
-    return _log_of(trial).read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
+        return f"Its process {how}; see {log_of(trial.directory)}."
+    return log_of(trial.directory).read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]

@@ -1,40 +1,64 @@
 """The `train` job."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rejoinder.corpora.corpus import Corpus
+import numpy as np
+import torch
+
+from rejoinder.agents.decoding import generate
+from rejoinder.agents.partners import script_of
+from rejoinder.corpora.examples import Batch
+from rejoinder.envs.prompts import CorpusPrompts, Openers
 from rejoinder.errors import Collapsed, RejoinderError
 from rejoinder.evaluation.samples import showcase
-from rejoinder.jobs.environments import PartnerSource, build_env, open_partner, script_of
+from rejoinder.jobs.environments import (
+    PartnerSource,
+    build_env,
+    corpus_prompts,
+    open_partner,
+    partner_fingerprint,
+    read_openers,
+)
 from rejoinder.reports.dashboard import log_model
-from rejoinder.rewards.catalogue import parse_terms
+from rejoinder.rewards.base import Adversary
+from rejoinder.rewards.catalogue import Rewards, parse_terms
+from rejoinder.rewards.frozen import Frozen
 from rejoinder.rewards.mixture import Term
 from rejoinder.runtime import ranks
+from rejoinder.runtime.arguments import checks_arguments, listed
 from rejoinder.runtime.devices import choose_device
-from rejoinder.runtime.plugins import source_digest
+from rejoinder.runtime.files import checksum
+from rejoinder.runtime.outputs import CARD, refuse_inside
+from rejoinder.runtime.seeds import random_for
 from rejoinder.runtime.terminal import log
 from rejoinder.runtime.workspace import workspace
-from rejoinder.settings.corpus import CorpusSettings
+from rejoinder.settings.decoding import SAMPLE
 from rejoinder.settings.train import TrainSettings
-from rejoinder.storage.model import CARD, WEIGHTS, Model, load_model, save_model
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.helper_cache import HelperCache
+from rejoinder.storage.mixtures import build_mixture, check_terms
+from rejoinder.storage.model import Model, ModelSource, load_model, open_model, save_model
+from rejoinder.storage.provenance import CorpusSource, ModelCorpus, Reading, trained_on
+from rejoinder.trainers.collapse import PROMPTS, REFERENCES
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
 
+HELD_OUT_OPENERS = 10
+"""One opener in so many is kept for validation, where there are enough."""
 
+
+@checks_arguments
 def train(
-    model: Model | str | Path,
+    model: ModelSource,
     out: str | Path,
     settings: TrainSettings,
     *,
-    rewards: Sequence[str | Term] = (),
+    rewards: Rewards = (),
     partner: PartnerSource | None = None,
-    corpus: Corpus | str | Path | None = None,
-    reading: CorpusSettings | None = None,
-    device: str = "auto",
+    corpus: CorpusSource | None = None,
+    reading: Reading = None,
+    device: str | torch.device = "auto",
     overwrite: bool = False,
     reuse: bool = False,
 ) -> Model:
@@ -44,83 +68,131 @@ def train(
     result of the same job is returned as it is. If the policy collapses, the best healthy checkpoint is
     saved and `Collapsed` is raised.
     """
-    out, settings = Path(out), settings.changed()
-    ranks.join(where := choose_device(device))
-    start = load_model(model.directory if isinstance(model, Model) else model, where)
-    terms = parse_terms([*settings.reward, *rewards], settings.standardise)
-    other = open_partner(partner or settings.partner, where) if partner or settings.partner else None  # type: ignore[arg-type]
-    _check(start, out, settings, terms, other)
-    workshop = Workshop(start, corpus, reading)
-    workshop.check(terms)
-    held_out = workshop.data.held_out
+    out, settings = Path(out).expanduser(), settings.changed()
+    ranks.join(where := choose_device(str(device)))
+    start = open_model(model, where)
+    if start is model:
+        start = replace(start, policy=start.policy.frozen().to(where))  # the caller's stays as it is
+    terms = parse_terms([*settings.reward, *listed(rewards)], settings.standardise)
+    other = open_partner(named, where) if (named := partner or settings.partner) else None
+    source = ModelCorpus(start, corpus, reading)
+    check_training(settings, terms, start.labels)
+    _check_inputs(start, out, settings, other, source)
+    check_terms(terms, source)
+    adversarial = settings.discriminator_steps and any(isinstance(term.reward, Adversary) for term in terms)
+    uses_corpus = not settings.prompts_file or settings.supervised or adversarial
+    real = source.data.split("train") if uses_corpus else None
+    openers = read_openers(settings.prompts_file, start) if settings.prompts_file else None
     job = {
         "command": "train",
-        "corpus": workshop.origin.fingerprint,
-        "model": start.card.files[WEIGHTS],
-        "partner": other.card.files[WEIGHTS] if isinstance(other, Model) else other and source_digest(other),
+        "corpus": real and source.origin.fingerprint,
+        "model": start.fingerprint(),
+        "partner": partner_fingerprint(other, isinstance(named, str)),
+        "prompts": settings.prompts_file and checksum(Path(settings.prompts_file).expanduser()),
         "terms": {term.name: {"weight": term.weight, "source": term.source} for term in terms},
         "seed": settings.seed,
-        "settings": json.loads(json.dumps(asdict(settings))),
+        "settings": settings.record(),
     }
+    prompts: CorpusPrompts | Openers
+    prompts, held_out = (
+        _split(openers, start) if openers else (corpus_prompts(source, settings), _held_out(source))
+    )
     with workspace(out, CARD, job, overwrite, reuse) as needed:
         if needed:
-            env = build_env(
-                workshop, workshop.mixture(terms, floor=settings.env == "dialogue"), settings, other
-            )
-            mixture = " + ".join(f"{term.weight:g} {term.name}" for term in terms)
+            cache, forward = HelperCache([start.directory]), Frozen(start.supervised(), start.words)
+            mixture = build_mixture(terms, source, cache, forward, settings.env == "dialogue", openers)
+            env = build_env(start.policy, forward.policy, mixture, prompts, settings, other)
+            weights = " + ".join(f"{term.weight:g} {term.name}" for term in terms)
             log.info(
-                "Training by %s in the %s environment, on %s.", settings.algorithm, settings.env, mixture
+                "Training by %s in the %s environment, on %s.", settings.algorithm, settings.env, weights
             )
-            show = partial(showcase, start.policy, *held_out)
-            untuned = workshop.frozen("forward").policy if start.supervised_file == WEIGHTS else None
-            trainer = PolicyGradientTrainer(
-                start.policy, env, workshop.train, held_out, settings, show, untuned
+            show, reference = (
+                partial(showcase, start.policy, held_out.context),
+                None if start.is_tuned else forward,
             )
+            trainer = PolicyGradientTrainer(start.policy, env, real, held_out, settings, show, reference)
             trainer.train(out, out.name)
-            kept = trainer.watch.best.step if settings.on_collapse == "stop" else settings.steps
             card = replace(
                 start.card,
-                architecture=start.card.architecture.changed(max_tokens=settings.max_tokens),
-                corpus=workshop.origin,
+                corpus=source.origin if real else start.card.corpus,
                 job=job,
                 earlier_jobs=(*start.card.earlier_jobs, start.card.job),
-                steps_kept=kept,
-                collapse="; ".join(trainer.watch.faults) or None,
+                steps_kept=trainer.validator.step if settings.on_collapse == "stop" else settings.steps,
+                collapse="; ".join(trainer.validator.faults) or None,
+                max_tokens=settings.max_tokens or start.policy.max_tokens,
             )
 
             def save() -> None:
-                workshop.shelf.hand_on(out)
-                save_model(out, card, start.policy, workshop.frozen("forward").policy)
-                log_model(load_model(out, "cpu"))
+                cache.hand_on(out)
+                save_model(
+                    tuned := replace(start, directory=out, card=card), trained_on(start, real), forward.policy
+                )
+                log_model(tuned)
 
             ranks.first_only(save)
-    result = load_model(out, where)
-    if result.card.collapse and settings.on_collapse == "stop":
-        kept = result.card.steps_kept
-        raise Collapsed(
-            f"The policy collapsed: {result.card.collapse}. {out} holds the best healthy checkpoint, "
-            + (f"from step {kept}." if kept else "which is the starting model.")
-            + " `rejoinder audit` shows what the mixture pays for; "
-            "a higher --kl or --supervised holds the policy back."
-        )
-    if result.card.collapse:
-        log.warning("%s has collapsed: %s.", out, result.card.collapse)
-    return result
+    return _healthy(load_model(out, where, policy=start.policy_class), settings)
 
 
-def _check(start: Model, out: Path, settings: TrainSettings, terms: Sequence[Term], partner: object) -> None:
+def check_training(
+    settings: TrainSettings, terms: Sequence[Term], labels: Sequence[str], named: Sequence[str] = ()
+) -> None:
+    """All that can be known without the model. `named` are the settings that the user gave."""
     if not any(term.weight for term in terms):
         raise RejoinderError(
             "Give at least one --reward NAME=WEIGHT with a weight other than 0; "
             "`rejoinder rewards` lists them."
         )
+    settings.refuse_idle(named, **facts_of(terms, labels))
+    script_of(settings.acts, labels)
+
+
+def facts_of(terms: Sequence[Term], labels: Sequence[str]) -> dict[str, bool]:
+    return {
+        "adversarial": any(isinstance(term.reward, Adversary) for term in terms),
+        "labelled": bool(labels),
+    }
+
+
+def _check_inputs(
+    start: Model, out: Path, settings: TrainSettings, partner: object, source: ModelCorpus
+) -> None:
     for used in (start, partner):
         if isinstance(used, Model) and used.directory.resolve() == out.resolve():
             raise RejoinderError(f"--out must differ from {used.directory}, which this training reads.")
+    refuse_inside(out, [source.path])
     if partner is not None and settings.env != "dialogue":
         raise RejoinderError("A partner needs the dialogue environment.")
     if min(settings.prompts, settings.discriminator_batch) < ranks.count():
         raise RejoinderError(
             f"--prompts and --discriminator-batch must be at least the {ranks.count()} processes."
         )
-    script_of(settings.acts, start.labels)
+
+
+def _held_out(source: ModelCorpus) -> Batch:
+    validation, turns = source.data.held_out
+    return validation.batch(turns[np.sort(random_for("watch").permutation(len(turns))[:REFERENCES])])
+
+
+def _split(openers: Openers, model: Model) -> tuple[Openers, Batch]:
+    """Those to train on and the rest. The starting model's replies to these stand in for real ones."""
+    random, turns = random_for("held-out openers"), openers.turns
+    order = torch.from_numpy(random.permutation(len(turns)))
+    kept = len(turns) // HELD_OUT_OPENERS if len(turns) >= 5 * HELD_OUT_OPENERS else 0
+    context = Openers(turns[order[: kept or None]], openers.labels).draw(PROMPTS, random).context
+    return Openers(turns[order[kept:]], openers.labels), Batch(
+        context, generate(model.policy, context, SAMPLE, random)
+    )
+
+
+def _healthy(model: Model, settings: TrainSettings) -> Model:
+    collapse, kept = model.card.collapse, model.card.steps_kept
+    if collapse and settings.on_collapse == "stop":
+        raise Collapsed(
+            f"The policy collapsed: {collapse}. {model.directory} holds the best healthy checkpoint, "
+            + (f"from step {kept}." if kept else "which is the starting model.")
+            + " `rejoinder audit` shows what the mixture pays for; "
+            "a higher --kl or --supervised holds the policy back."
+        )
+    if collapse:
+        log.warning("%s has collapsed: %s.", model.directory, collapse)
+    return model

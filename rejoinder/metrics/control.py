@@ -8,6 +8,8 @@ import numpy as np
 from rejoinder.errors import RejoinderError
 from rejoinder.metrics.measure import check_paired
 
+MATRIX_LABELS = 50
+
 
 def confusion(asked: np.ndarray, judged: np.ndarray, labels: int) -> np.ndarray:
     """Counts [asked, judged], from label ids. The matrices of several runs add up."""
@@ -23,7 +25,8 @@ def control_report(matrix: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
     """JSON-ready figures for a confusion matrix; the overall ones are None when it is empty.
 
     "majority" is the accuracy of always giving the label most asked for, and "share" is of the requests.
-    A label that was neither asked for nor given stays out of macro-F1.
+    A label that was neither asked for nor given stays out of macro-F1. Of very many labels, "confusion"
+    has only those most asked for, and a last column for all the others.
     """
     check_paired({"label names": len(names), "rows of the confusion matrix": len(matrix)})
     right, asked, judged = np.diag(matrix), matrix.sum(axis=1), matrix.sum(axis=0)
@@ -35,6 +38,8 @@ def control_report(matrix: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
         "f1": f1,
         "share": share,
     }
+    kept = np.sort(np.argsort(-asked, kind="stable")[:MATRIX_LABELS])
+    part = matrix[np.ix_(kept, kept)]
     return {
         "accuracy": float(right.sum() / total) if total else None,
         "macro_f1": float(f1[asked + judged > 0].mean()) if total else None,
@@ -44,7 +49,10 @@ def control_report(matrix: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
             name: {figure: float(values[label]) for figure, values in by_label.items()}
             for label, name in enumerate(names)
         },
-        "confusion": matrix.tolist(),
+        "confusion_labels": [names[label] for label in kept],
+        "confusion": (
+            np.column_stack([part, asked[kept] - part.sum(1)]) if len(kept) < len(names) else part
+        ).tolist(),
     }
 
 

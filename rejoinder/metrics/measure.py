@@ -27,6 +27,13 @@ class Measure:
         # An empty list becomes an array of floats, which cannot index.
         return Measure(self.rows[chosen] if chosen.size else self.rows[:0], self.combine)
 
+    def grouped(self, groups: np.ndarray) -> "Measure":
+        """With one item for each of the `groups` [items], so that a resample keeps a group's together."""
+        names, group = np.unique(groups, return_inverse=True)
+        rows = np.zeros((len(names), self.rows.shape[1]), self.rows.dtype)
+        np.add.at(rows, group, self.rows)
+        return Measure(rows, self.combine)
+
 
 def check_paired(counts: dict[str, int]) -> None:
     """Refuse collections, given by name and size, that should hold the same items but differ in size."""

@@ -120,7 +120,8 @@ def confusion(report: Mapping[str, Any]) -> Figure:
     counts = np.array(report["confusion"], dtype=float)
     shares = counts / counts.sum(1, keepdims=True).clip(min=1)
     shown = np.sort(np.argsort(-counts.sum(1), kind="stable")[:MOST_LABELS])
-    names = [_label(name, 18) for name in np.array(list(report["labels"]), dtype=object)[shown]]
+    listed = report.get("confusion_labels", list(report["labels"]))
+    names = [_label(listed[label], 18) for label in shown]
     shares, side = shares[np.ix_(shown, shown)], min(7.0, 2.2 + 0.4 * len(shown))
     figure = Figure((side, side), layout="constrained")
     panel = figure.add_subplot(aspect="equal")
@@ -131,7 +132,7 @@ def confusion(report: Mapping[str, Any]) -> Figure:
     panel.invert_yaxis()
     panel.tick_params(length=0)
     panel.spines[:].set_visible(False)
-    part = f" ({len(shown)} of {len(counts)} labels)" if len(shown) < len(counts) else ""
+    part = f" ({len(shown)} of {len(report['labels'])} labels)" if len(shown) < len(counts) else ""
     panel.set(xlabel="judged as", ylabel="asked for" + part)
     if len(shown) <= NUMBERED_LABELS:
         for (row, column), share in np.ndenumerate(shares):

@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from rejoinder.errors import RejoinderError
-from rejoinder.evaluation.glossary import SECTIONS, Figure
+from rejoinder.evaluation.glossary import SECTIONS, Figure, caveats
 from rejoinder.evaluation.ranking import ranking_rows
+from rejoinder.metrics.diversity import variety_rows
 from rejoinder.reports import charts
 from rejoinder.reports.transcripts import Transcripts, transcripts
 from rejoinder.runtime.board import read_curves
 from rejoinder.runtime.files import read_json
-from rejoinder.storage.helper_cache import RUN
-from rejoinder.storage.model import CARD, Card, load_model, read_card
+from rejoinder.runtime.outputs import CARD, RUN, SWEEP
+from rejoinder.storage.model import WEIGHTS, Card, load_model, read_card
 
-RESULTS, SWEEP = "results.json", "sweep.json"
+RESULTS = "results.json"
 
 
 @dataclass
@@ -36,6 +37,10 @@ class Section:
     comparison: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     """Rows of figures, by heading."""
     confusions: dict[str, str] = field(default_factory=dict)
+    caveats: list[str] = field(default_factory=list)
+    variety: dict[str, list[list[str]]] = field(default_factory=dict)
+    retrained: list[str] = field(default_factory=list)
+    """The models that are no longer those that the stored results measured."""
     sweep: dict[str, Any] | None = None
     learning: list[Learning] = field(default_factory=list)
     talks: dict[str, Transcripts] = field(default_factory=dict)
@@ -58,7 +63,8 @@ def _of_models(kind: str, directory: Path, models: Mapping[str, Path]) -> Sectio
     for title, names in (("Pretraining", [name for name in cards if name not in tuned]), ("Tuning", tuned)):
         colours = dict(zip(names, cycle(charts.COLOURS)))
         section.learning += _learning(title, {name: models[name] for name in names}, colours, colours)
-    section.talks = {name: transcripts(load_model(models[name], "cpu")) for name in tuned or list(cards)[-1:]}
+    talkers = [name for name in tuned or list(cards)[-1:] if cards[name].architecture]
+    section.talks = {name: transcripts(load_model(models[name], "cpu")) for name in talkers}
     return section
 
 
@@ -79,15 +85,27 @@ def _of_run(directory: Path) -> Section:
             f"{directory} holds no finished model yet. If it was interrupted, repeat that command."
         )
     section = _of_models(f"recipe: {plan['recipe']}" if "recipe" in plan else "run", directory, models)
-    if (directory / RESULTS).exists():
-        section.results = results = read_json(directory / RESULTS)
+    results = read_json(directory / RESULTS) if (directory / RESULTS).exists() else None
+    section.retrained = _retrained(directory, results["job"]["weights"]) if results else []
+    if results and not section.retrained:
+        section.results, section.caveats = results, caveats(results)
         for title, figures in SECTIONS.items():
             if rows := [row for figure in figures if (row := _row(figure, results["models"]))]:
                 section.comparison[title] = rows
         for entry in results["models"]:
             if entry.get("labels_any"):
                 section.confusions[entry["stage"]] = charts.svg(charts.confusion(entry["labels_any"]))
+            for way in (way for way in ("sampled", "beam") if entry.get(f"variety_{way}")):
+                section.variety[f"{entry['stage']}, {way}"] = variety_rows(entry[f"variety_{way}"])
     return section
+
+
+def _retrained(directory: Path, measured: Mapping[str, str]) -> list[str]:
+    """Of the models named in `measured`, those whose weights are now others."""
+    found = {path.parent.name: path.parent for path in directory.glob(f"*/{CARD}")}
+    return [
+        name for name in measured if name in found and read_card(found[name]).files[WEIGHTS] != measured[name]
+    ]
 
 
 def _row(figure: Figure, entries: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
@@ -109,6 +127,8 @@ def _of_sweep(directory: Path) -> Section:
     if "mixtures" not in results:
         raise RejoinderError(f"The sweep in {directory} has not finished. Repeat its command to continue it.")
     found = {path.name: path for path in directory.iterdir()}
+    if retrained := _retrained(directory, results.get("weights", {})):
+        return Section(directory.resolve().name, "a sweep of reward weights", {}, retrained=retrained)
     colours: dict[str, str] = {}
     faults = []
     for place, mixture in enumerate(results["mixtures"]):

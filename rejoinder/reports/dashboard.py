@@ -1,21 +1,25 @@
 """What TensorBoard shows of a finished model: its settings, its word vectors and its evaluation."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.tensorboard.summary import hparams, image
 
 from rejoinder.corpora.vocabulary import SPECIALS
 from rejoinder.evaluation.glossary import SECTIONS
+from rejoinder.metrics.diversity import variety_rows
 from rejoinder.runtime.board import postscript, read_curves
-from rejoinder.runtime.files import new_file, replacing
-from rejoinder.runtime.terminal import plain
-from rejoinder.storage.model import CARD, Card, Model, read_card
+from rejoinder.runtime.files import write_together
+from rejoinder.runtime.outputs import CARD
+from rejoinder.runtime.terminal import plain, table
+from rejoinder.runtime.workspace import adopt_new_events
+from rejoinder.storage.model import Card, Model, read_card
 
 PROJECTED_WORDS = 2000
+PROJECTOR_FILES = ("projector/vectors.tsv", "projector/words.tsv", "projector_config.pbtxt")
 PROJECTOR = """embeddings {
   tensor_name: "words"
   tensor_path: "projector/vectors.tsv"
@@ -28,6 +32,7 @@ HARMLESS = str.maketrans({"<": "‹", ">": "›", "&": "＆", '"': "”", "\t": 
 
 def log_model(model: Model) -> None:
     """Adds the HParams row and the projector's words to the events in the model's directory."""
+    adopt_new_events(model.directory)
     step, curves = model.card.steps_kept, read_curves(model.directory)
     with postscript(model.directory, "model") as board:
         # Given a list of columns, TensorBoard would use one run's for all. Without, it takes their union.
@@ -52,17 +57,16 @@ def _settings(card: Card) -> Iterator[tuple[str, str | float | bool]]:
             yield name, " ".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
-@torch.no_grad()
 def _project(model: Model) -> None:
-    words = model.vocabulary.words[:PROJECTED_WORDS]
-    vectors = model.policy.output.embedding.table()[len(SPECIALS) :][: len(words)]
-    with replacing(model.directory / "projector") as folder:
-        folder.mkdir(exist_ok=True)
-        np.savetxt(folder / "vectors.tsv", vectors.float().cpu().numpy(), "%.3f", "\t")
-        lines = "".join(plain(word).translate(HARMLESS) + "\n" for word in words)
-        (folder / "words.tsv").write_text(lines, encoding="utf-8", newline="")
-    with new_file(model.directory / "projector_config.pbtxt", overwrite=True) as handle:
-        handle.write(PROJECTOR)
+    if (weights := model.policy.word_vectors()) is None or model.vocabulary is not model.words:
+        return
+    words, vectors = model.words.words[:PROJECTED_WORDS], io.BytesIO()
+    np.savetxt(vectors, weights.detach()[len(SPECIALS) :][: len(words)].float().cpu().numpy(), "%.3f", "\t")
+    lines = "".join(plain(word).translate(HARMLESS) + "\n" for word in words)
+    contents = (vectors.getvalue(), lines.encode(), PROJECTOR.encode())
+    write_together(
+        {model.directory / name: content for name, content in zip(PROJECTOR_FILES, contents, strict=True)}
+    )
 
 
 def log_evaluation(results: dict[str, Any]) -> None:
@@ -83,8 +87,12 @@ def log_evaluation(results: dict[str, Any]) -> None:
                 for figure in figures:
                     if figure.headline and (value := entry.get(figure.key)) is not None:
                         board.scalars({f"evaluation/{figure.key}": value}, step)
-                        lines.append(f"{f'{section}: {figure.title}':<40}{value:>10.{figure.digits}f}")
+                        lines.append(f"{f'{section}: {figure.title}':<56}{value:>10.{figure.digits}f}")
             board.text("evaluation/summary", "\n".join(lines), step)
+            for way in (way for way in ("sampled", "beam") if entry.get(f"variety_{way}")):
+                board.text(
+                    f"evaluation/variety_{way}", table(variety_rows(entry[f"variety_{way}"]), left=3), step
+                )
             if report := entry.get("labels_any"):
                 picture = charts.pixels(charts.confusion(report))
                 board.add(image("evaluation/confusion", picture, dataformats="HWC"), step)

@@ -5,17 +5,22 @@ from importlib.metadata import version
 from pathlib import Path
 
 from rejoinder.errors import RejoinderError
-from rejoinder.runtime.files import new_file
+from rejoinder.runtime.arguments import checks_arguments, listed
+from rejoinder.runtime.outputs import new_file, refuse_inside
 from rejoinder.runtime.terminal import plain
 
 REPORT = "report.html"
 
 
-def write_report(directories: Sequence[str | Path], out: str | Path, overwrite: bool = False) -> None:
+@checks_arguments
+def write_report(
+    directories: str | Path | Sequence[str | Path], out: str | Path, overwrite: bool = False
+) -> None:
     """A section for each folder of a run, a sweep or a model. Nothing is trained, and no plug-in imported."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     from rejoinder.reports.contents import section_of
+    from rejoinder.storage.provenance import corpus_path
 
     if not directories:
         raise RejoinderError("Name at least one folder that run, sweep, train or pretrain wrote.")
@@ -26,7 +31,12 @@ def write_report(directories: Sequence[str | Path], out: str | Path, overwrite: 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    with new_file(Path(out), overwrite) as handle:
-        sections = [section_of(Path(directory).expanduser()) for directory in directories]
+    with new_file(
+        out := Path(out).expanduser(), overwrite, lambda text: " · rejoinder</title>" in text
+    ) as handle:
+        sections = [section_of(Path(directory).expanduser()) for directory in listed(directories)]
+        refuse_inside(
+            out, [corpus_path(card.corpus.name) for section in sections for card in section.cards.values()]
+        )
         page = templates.get_template("page.html").render(sections=sections, version=version("rejoinder"))
         handle.write(plain(page))

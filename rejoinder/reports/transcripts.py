@@ -1,70 +1,54 @@
 """A few dialogues from the same openers, before and after tuning, with each turn's reward terms."""
 
-from dataclasses import dataclass, field, replace
-from math import isnan
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
-import torch
-
+from rejoinder.agents.partners import PolicyPartner
 from rejoinder.errors import RejoinderError
-from rejoinder.evaluation.samples import shown_turns
-from rejoinder.rewards.mixture import Mixture
+from rejoinder.evaluation.dialogues import scored_dialogues
+from rejoinder.evaluation.samples import shown_contexts
+from rejoinder.runtime.seeds import random_for
 from rejoinder.settings.decoding import GREEDY, SAMPLE
-from rejoinder.storage.model import SUPERVISED, Model
-from rejoinder.storage.stored_rewards import IdleWorkshop
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.mixtures import stored_mixture
+from rejoinder.storage.model import Model
+from rejoinder.storage.provenance import ModelCorpus
 
 DIALOGUES, TURNS = 3, 4
 
 
 @dataclass
-class Turn:
-    text: str
-    label: str | None = None
-    terms: dict[str, float] = field(default_factory=dict)
-
-
-@dataclass
 class Transcripts:
     decode: str
+    label_set: str | None
     weights: dict[str, float]
     unscored: list[str]
     """Terms that would need a plug-in, a missing corpus or a helper's training."""
-    columns: dict[str, list[list[Turn]]]
+    columns: dict[str, list[dict[str, Any]]]
 
 
 def transcripts(model: Model) -> Transcripts:
-    workshop, job = IdleWorkshop(model), model.card.job
+    source, job = ModelCorpus(model), model.card.job
     weights = {name: term["weight"] for name, term in job.get("terms", {}).items()}
-    mixture, unscored = workshop.stored_mixture()
-    speakers = {"": model}
-    if SUPERVISED in model.card.files:
-        speakers = {"Before tuning": replace(model, policy=model.supervised()), "After": model}
+    (mixture, unscored), openers = stored_mixture(source), _openers(source)
+    policies = (
+        {"Before tuning": model.supervised(), "After": model.policy} if model.is_tuned else {"": model.policy}
+    )
     # Self-play is tuned to stop greedy decoding from looping; single replies are tuned as they are sampled.
-    greedy, openers = job["settings"].get("env") == "dialogue", _openers(workshop)
-    columns = {title: _talk(speaker, openers, greedy, mixture) for title, speaker in speakers.items()}
-    return Transcripts("greedy" if greedy else "sampled", weights, unscored, columns)
+    greedy, columns = job["settings"].get("env") == "dialogue", {}
+    for title, policy in policies.items():
+        speaker = PolicyPartner(policy, GREEDY if greedy else SAMPLE, model.labels)
+        columns[title] = scored_dialogues(
+            model, [speaker] * 2, mixture, openers, TURNS, "none", random_for("show")
+        )
+    return Transcripts("greedy" if greedy else "sampled", model.card.label_set, weights, unscored, columns)
 
 
-def _openers(workshop: Workshop) -> list[str]:
-    try:
-        examples = workshop.data.split("validation")
-    except RejoinderError:
-        return [text for text, _ in workshop.model.replies([[]] * DIALOGUES, seed=0)]
-    answers = examples.replies[examples.position[examples.replies] == 1]
-    chosen = shown_turns(examples, answers, DIALOGUES) - 1
-    return workshop.vocabulary.texts(examples.utterances(chosen))
-
-
-@torch.no_grad()
-def _talk(model: Model, openers: list[str], greedy: bool, mixture: Mixture) -> list[list[Turn]]:
-    dialogues, labels = [[Turn(opener)] for opener in openers], model.labels or (None,)
-    for time in range(TURNS):
-        histories = [[turn.text for turn in dialogue] for dialogue in dialogues]
-        acts = [labels[(row + time) % len(labels)] for row in range(len(dialogues))]
-        texts = [text for text, _ in model.replies(histories, acts, GREEDY if greedy else SAMPLE, time)]
-        asked = model.context(histories, acts), model.vocabulary.encode(texts, model.policy.device)
-        scores = {name: values.tolist() for name, values in mixture(*asked).terms.items()}
-        for row, dialogue in enumerate(dialogues):
-            terms = {name: values[row] for name, values in scores.items() if not isnan(values[row])}
-            dialogue.append(Turn(texts[row], acts[row], terms))
-    return dialogues
+def _openers(source: ModelCorpus) -> list[str]:
+    with suppress(RejoinderError):
+        if source.is_here:
+            examples = source.data.split("validation")
+            return examples.vocabulary.texts(
+                shown_contexts(examples.context(examples.openers + 1), DIALOGUES).last()
+            )
+    return [text for text, _ in source.model.replies([[]] * DIALOGUES, seed=0)]

@@ -1,15 +1,18 @@
 """The contract between a reward and everything that uses one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from math import inf
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.utterances import Utterances
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.vocabulary import WordVocabulary
+from rejoinder.errors import RejoinderError
 from rejoinder.rewards.frozen import Frozen
 from rejoinder.settings.base import Settings
 
@@ -21,24 +24,26 @@ class Partial(NamedTuple):
     applies: Tensor
 
 
-class Resources(Protocol):
-    """What a reward may ask for. Helper models are trained on first use, and then cached."""
+@dataclass(frozen=True)
+class Resources:
+    """What rewards are prepared with. The corpus and helper models are there if a reward `needs` them."""
+
+    vocabulary: WordVocabulary
+    """Of the ids that rewards get, whatever the policy's are."""
+    median_words: int
+    """Of a reply in the training corpus."""
+    corpus: Examples | None = None
+    """Its training split."""
+    frozen: Mapping[str, Frozen] = field(default_factory=dict)
+    """The supervised "forward" and "backward" models, never the policy in training."""
+    classifiers: Mapping[str, nn.Module] = field(default_factory=dict)
+    """The "discriminator", "implicit-discriminator" and "classifier". Copy one before training it."""
 
     @property
-    def vocabulary(self) -> Vocabulary: ...
-
-    @property
-    def median_words(self) -> int:
-        """Of a reply in the training corpus."""
-
-    @property
-    def train(self) -> Examples: ...
-
-    def frozen(self, name: str) -> Frozen:
-        """The supervised "forward" or "backward" model, never the policy in training."""
-
-    def classifier(self, name: str) -> Any:
-        """A fresh copy of the helper "discriminator", "implicit-discriminator" or "classifier"."""
+    def train(self) -> Examples:
+        if self.corpus is None:
+            raise RejoinderError('A reward that reads the corpus must have "corpus" in its `needs`.')
+        return self.corpus
 
 
 class Reward(ABC):
@@ -49,11 +54,13 @@ class Reward(ABC):
 
     __pydantic_config__: ClassVar[Any] = Settings.__pydantic_config__
 
-    needs: ClassVar[tuple[str, ...]] = ()
-    """The helper models that `prepare` asks for, and "labels" or "corpus" if it needs those."""
-
     learned: nn.Module | None = None
     """All that changes during training, so that checkpoints can hold it."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The helper models that `prepare` uses, and "labels" or "corpus" if it needs those."""
+        return ()
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -74,7 +81,7 @@ class Reward(ABC):
 
 
 class Adversary(Reward):
-    """A reward whose `learned` network is trained, in turn with the policy, to tell real replies from its."""
+    """A reward whose `learned` network is trained alongside, to tell real replies from the policy's."""
 
     learned: nn.Module
 

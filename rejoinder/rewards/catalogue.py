@@ -3,8 +3,9 @@
 import ast
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from rejoinder.errors import RejoinderError, unknown
@@ -17,14 +18,16 @@ from rejoinder.rewards.information_flow import InformationFlow
 from rejoinder.rewards.length import Length
 from rejoinder.rewards.mixture import Term
 from rejoinder.rewards.mutual_information import MutualInformation
-from rejoinder.rewards.overuse import Overuse
+from rejoinder.rewards.overuse import Catchphrase, Overuse
 from rejoinder.rewards.plugins import as_reward
 from rejoinder.rewards.repetition import Repetition
 from rejoinder.rewards.reuse import Reuse
 from rejoinder.rewards.stock_phrases import PhraseList, StockPhrases
 from rejoinder.rewards.turn_repetition import TurnRepetition
+from rejoinder.runtime.arguments import listed
 from rejoinder.runtime.files import digest
-from rejoinder.runtime.plugins import load_object, source_digest
+from rejoinder.runtime.fingerprints import file_fingerprint, value_fingerprint
+from rejoinder.runtime.plugins import load_object
 
 REWARDS: dict[str, type[Reward]] = {
     "discriminator": ExplicitDiscriminator,
@@ -39,8 +42,11 @@ REWARDS: dict[str, type[Reward]] = {
     "turn-repetition": TurnRepetition,
     "reuse": Reuse,
     "overuse": Overuse,
+    "catchphrase": Catchphrase,
     "length": Length,
 }
+
+Rewards = str | Term | Sequence[str | Term]
 
 _TERM = re.compile(r"(?P<name>(?:[^=]*:)?[^=():]+?)\s*(?:\((?P<options>.*)\))?\s*(?:=(?P<weight>[^=()]*))?")
 _OPTION = re.compile(r"""\s*([\w-]+)\s*=\s*("[^"]*"|'[^']*'|[^,]*?)\s*(?:,|$)""")
@@ -70,7 +76,7 @@ def parse_term(spec: str) -> Term:
         raise RejoinderError(f"In {spec!r}, standardise must be true or false.")
     if ":" in name:
         plugin, short = load_object(name), name.rpartition(":")[2]
-        return Term(short, weight, as_reward(plugin, name, options), standardise, source_digest(plugin))
+        return Term(short, weight, as_reward(plugin, name, options), standardise, file_fingerprint(plugin))
     if name not in REWARDS:
         raise RejoinderError(f"{unknown('reward', name, REWARDS)} Name your own as file.py:function.")
     reward = as_reward(REWARDS[name], name, options)
@@ -78,17 +84,29 @@ def parse_term(spec: str) -> Term:
     return Term(name, weight, reward, standardise, digest(lines) if lines else None)
 
 
-def parse_terms(specs: Iterable[str | Term], standardise: bool = False) -> list[Term]:
+def parse_terms(specs: Rewards, standardise: bool = False) -> list[Term]:
     """A reward given twice, say with other options, is numbered: length, length-2."""
     terms: dict[str, Term] = {}
-    for spec in specs:
-        term = parse_term(spec) if isinstance(spec, str) else spec
+    for spec in listed(specs):
+        term = parse_term(spec) if isinstance(spec, str) else _checked(spec)
         name, number = term.name, 1
         while name in terms or name == "total":
             number += 1
             name = f"{term.name}-{number}"
         terms[name] = replace(term, name=name, standardise=standardise or term.standardise)
     return list(terms.values())
+
+
+def _checked(term: Term) -> Term:
+    """A term from Python, with the digest by which a resumed run knows it."""
+    if not (isinstance(term, Term) and isinstance(term.name, str) and isinstance(term.weight, Real)):
+        raise RejoinderError(
+            f"A reward is a text such as 'length=1' or a Term(name, weight, reward), not {term!r:.80}."
+        )
+    reward = as_reward(term.reward, term.name, {})
+    return replace(
+        term, weight=float(term.weight), reward=reward, source=term.source or value_fingerprint(reward)
+    )
 
 
 def _options(text: str, spec: str) -> dict[str, Any]:

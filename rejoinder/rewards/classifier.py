@@ -14,7 +14,7 @@ class LabelClassifier(Reward):
     bounds = (0.0, 1.0)
 
     def prepare(self, resources: Resources) -> None:
-        self.network = resources.classifier("classifier")
+        self.network = resources.classifiers["classifier"]
 
     def __call__(self, context: Context, replies: Utterances) -> Partial:
         asked = self.network(context, replies).gather(1, context.label.clamp(min=0)[:, None])[:, 0]

@@ -23,48 +23,42 @@ class Coherence(Reward):
     negatives: Count = 2
     clip: Positive = 1.0
 
-    needs = ("forward", "backward", "corpus")
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return *(name for name in ("forward", "backward") if getattr(self, name)), "corpus"
 
     @property
     def bounds(self) -> tuple[float, float]:
         most = self.clip * (self.forward + self.backward)
         return -most, most
 
-    @torch.no_grad()
     def prepare(self, resources: Resources) -> None:
         super().prepare(resources)
-        self.models = {
-            name: resources.frozen(name) for name in ("forward", "backward") if getattr(self, name)
-        }
-        train = resources.train
+        self.models, train = resources.frozen, resources.train
         self.bank = train.batch(train.draw(train.replies, BANK, random_for("negatives"), run=1))
-        if self.forward:
-            self.read_bank = self.models["forward"].policy.read(self.bank.context)
-        if self.backward:
-            self.after_bank = self.models["backward"].after(self.bank.replies)
 
     def drawn(self, context: Context) -> Tensor:
         """[rows, negatives] rows of the bank. The last turn alone decides which, so that a row scores the
-        same in any batch and rival replies to one context meet the same negatives."""
+        same in any batch and all the replies to one context meet the same negatives."""
         last = context.last()
         key = (last.tokens.clamp(max=len(self.vocabulary)) * last.mask).sum(1, keepdim=True)
         return (key + torch.arange(self.negatives, device=context.device)) % BANK
 
     def __call__(self, context: Context, replies: Utterances) -> Tensor:
         total = torch.zeros(len(replies), device=context.device)
-        drawn = self.drawn(context).flatten()
-        rows = torch.arange(len(replies), device=context.device).repeat_interleave(self.negatives)
+        # Negative by negative, so that the replies to one context stay adjacent, and it is read once.
+        drawn = self.drawn(context).T.flatten()
+        rows = torch.arange(len(replies), device=context.device).repeat(self.negatives)
         if self.forward:
             model = self.models["forward"]
             # The negatives ask for the same label, or obeying the label would pass for coherence.
-            state = model.policy.begin(self.read_bank.rows(drawn), context.label[rows])
-            others = model.per_token(state, torch.arange(len(rows), device=rows.device), replies, rows)
-            total += self.forward * self._margin(model.reply_given_context(context, replies), others)
+            others = model.per_token(self.bank.context[drawn].asking(context.label[rows]), replies[rows])
+            total += self.forward * self._margin(model.per_token(context, replies, shared=True), others)
         if self.backward:
             model = self.models["backward"]
-            others = model.per_token(self.after_bank, drawn, context.last(), rows)
+            others = model.per_token(Context.after(self.bank.replies)[drawn], context.last()[rows])
             total += self.backward * self._margin(model.last_turn_given_reply(context, replies), others)
         return total
 
     def _margin(self, own: Tensor, others: Tensor) -> Tensor:
-        return (own - others.view(len(own), -1).amax(1)).clamp(-self.clip, self.clip)
+        return (own - others.view(-1, len(own)).amax(0)).clamp(-self.clip, self.clip)

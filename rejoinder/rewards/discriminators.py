@@ -1,5 +1,6 @@
 """The rewards of Kawano et al. 2019, which are trained in turn with the policy."""
 
+import copy
 from dataclasses import dataclass
 
 import torch
@@ -18,7 +19,7 @@ class _Discriminator(Adversary):
     bounds = (0.0, 1.0)
 
     def prepare(self, resources: Resources) -> None:
-        self.learned = resources.classifier(self.needs[0])
+        self.learned = copy.deepcopy(resources.classifiers[self.needs[0]])
 
     def real_class(self, context: Context) -> Tensor:
         return context.label

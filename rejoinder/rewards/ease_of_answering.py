@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 from math import inf
 
+import torch
 from torch import Tensor
 
 from rejoinder.corpora.context import Context
@@ -17,12 +18,17 @@ class EaseOfAnswering(PhraseList):
 
     count: Count = 8
 
-    needs = ("forward", "corpus")
     bounds = (0.0, inf)
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return "forward", *super().needs
+
     def prepare(self, resources: Resources) -> None:
-        self.model = resources.frozen("forward")
+        self.model = resources.frozen["forward"]
         self.dull = self.phrases(resources).to(self.model.policy.device)
 
     def __call__(self, context: Context, replies: Utterances) -> Tensor:
-        return -self.model.each_with_each(self.model.after(replies), len(replies), self.dull).mean(1)
+        each = torch.arange(len(self.dull), device=context.device).repeat(len(replies))
+        scores = self.model.per_token(Context.after(replies).repeat(len(self.dull)), self.dull[each])
+        return -scores.view(len(replies), -1).mean(1)

@@ -1,70 +1,56 @@
-"""A supervised model used for scoring. Rewards that ask it the same thing share one forward pass."""
+"""A supervised model used for scoring. The rewards and the KL penalty share its passes."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Hashable
 
 import torch
 from torch import Tensor
 
-from rejoinder.agents.policy import State
-from rejoinder.agents.recurrent.policy import RecurrentPolicy
+from rejoinder.agents.policy import Policy, Scores
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
-
-T = TypeVar("T")
+from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.settings.decoding import Decoding
 
 TOKENS = 8192
 """Scored at once, which bounds memory."""
 
 
 class Frozen:
-    def __init__(self, policy: RecurrentPolicy) -> None:
-        self.policy = policy.eval()
-        self._latest: dict[str, tuple[tuple[object, ...], Any]] = {}
-
-    def _once(self, name: str, inputs: tuple[object, ...], compute: Callable[[], T]) -> T:
-        """Batches are never changed in place, so the same objects give the same answer."""
-        known = self._latest.get(name)
-        if known is None or any(old is not new for old, new in zip(known[0], inputs, strict=True)):
-            with torch.no_grad():
-                known = self._latest[name] = (inputs, compute())
-        return known[1]
+    def __init__(self, policy: Policy, vocabulary: Vocabulary | None = None) -> None:
+        """`policy` must never change. `vocabulary` is that of the rewards, if it is not the policy's."""
+        self.policy, self.vocabulary = policy.eval(), vocabulary or policy.vocabulary
+        self._latest: tuple[Hashable, Scores, dict[Decoding | None, Tensor]] | None = None
 
     @torch.no_grad()
-    def per_token(self, state: State, rows: Tensor, replies: Utterances, which: Tensor) -> Tensor:
-        """The mean log-probability a token of `replies[which]` from `state.rows(rows)`; all are [n]."""
-        size = max(1, TOKENS * len(replies) // int(replies.lengths.sum()))
-        sums = [
-            self.policy.score(state.rows(part), replies[chosen].trimmed())[0].sum(1)
-            for part, chosen in zip(rows.split(size), which.split(size), strict=True)
+    def log_probs(self, context: Context, replies: Utterances, decoding: Decoding | None = None) -> Tensor:
+        """As the policy's, in its ids. A batch with the same contents as the last is not read again."""
+        contents = [
+            (t.shape, t.cpu().numpy().tobytes())
+            for t in (*context.tensors(), replies.tokens, replies.lengths)
         ]
-        return torch.cat(sums) / replies.lengths[which]
+        key = torch.is_autocast_enabled(context.device.type), *contents
+        if self._latest is None or self._latest[0] != key:
+            self._latest = key, self.policy.score(context, replies.clone()), {}
+        _, scores, known = self._latest
+        if decoding not in known:
+            known[decoding] = scores.log_probs(decoding)
+        return known[decoding]
 
-    def after(self, replies: Utterances) -> State:
-        """The state for answering each of `replies`, with nothing before it."""
-        return self._once("after", (replies,), lambda: self.policy.start(Context.after(replies)))
-
-    def reply_given_context(self, context: Context, replies: Utterances) -> Tensor:
-        """[rows]: log p(reply | context) / tokens"""
-
-        def compute() -> Tensor:
-            if replies.lengths.sum() <= TOKENS:  # whole, so that the KL penalty can share the pass
-                return self.policy.log_probs(context, replies).sum(1) / replies.lengths
-            rows = torch.arange(len(replies), device=context.device)
-            return self.per_token(self.policy.start(context), rows, replies, rows)
-
-        return self._once("reply", (context, replies), compute)
+    @torch.no_grad()
+    def per_token(self, context: Context, replies: Utterances, shared: bool = False) -> Tensor:
+        """[rows]: log p(reply | context) / tokens. `shared` marks a batch that others may ask about too."""
+        context = context.converted(self.vocabulary, self.policy.vocabulary)
+        replies = self.policy.vocabulary.convert(replies, self.vocabulary)
+        size = max(1, TOKENS * len(replies) // int(replies.lengths.sum()))
+        if shared and size >= len(replies):
+            return self.log_probs(context, replies).sum(1) / replies.lengths
+        parts = (slice(start, start + size) for start in range(0, len(replies), size))
+        sums = [self.policy.log_probs(context[rows], replies[rows].trimmed()).sum(1) for rows in parts]
+        return torch.cat(sums) / replies.lengths
 
     def last_turn_given_reply(self, context: Context, replies: Utterances) -> Tensor:
         """[rows]: log p(last turn | reply) / tokens, for a backward model."""
-        rows = torch.arange(len(replies), device=context.device)
-        return self._once(
-            "last",
-            (context, replies),
-            lambda: self.per_token(self.after(replies), rows, context.last(), rows),
-        )
+        return self.per_token(Context.after(replies), context.last(), shared=True)
 
-    def each_with_each(self, state: State, rows: int, replies: Utterances) -> Tensor:
-        """[rows, replies]: the mean log-probability a token of every reply from every row of `state`."""
-        pairs = torch.arange(rows * len(replies), device=replies.tokens.device)
-        return self.per_token(state, pairs // len(replies), replies, pairs % len(replies)).view(rows, -1)
+    def turn_vectors(self, turns: Utterances) -> Tensor:
+        return self.policy.turn_vectors(self.policy.vocabulary.convert(turns, self.vocabulary))

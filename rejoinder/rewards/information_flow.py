@@ -19,11 +19,11 @@ class InformationFlow(Reward):
     bounds = (0.0, -log(LEAST_COSINE))
 
     def prepare(self, resources: Resources) -> None:
-        self.encoder = resources.frozen("forward").policy.encoder
+        self.model = resources.frozen["forward"]
 
     def __call__(self, context: Context, replies: Utterances) -> Partial:
         slot, spoke = context.own_slot()
         turns, which = context.history.gather(1, slot[:, None])[:, 0].unique(return_inverse=True)
-        previous = self.encoder.utterances(context.said(turns))[which]
-        cosine = F.cosine_similarity(self.encoder.utterances(replies), previous)
+        previous = self.model.turn_vectors(context.said(turns))[which]
+        cosine = F.cosine_similarity(self.model.turn_vectors(replies), previous)
         return Partial(-cosine.clamp(LEAST_COSINE, 1).log(), spoke)

@@ -11,13 +11,14 @@ from torch import Tensor
 
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
+from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.errors import RejoinderError
 from rejoinder.rewards.base import Partial, Resources, Reward
 from rejoinder.rewards.plugins import ReplyError, TextReward
 from rejoinder.runtime.plugins import FAULTS, describe
 
-MOST_WEIGHT, MOST_SCORE = 1e9, 1e12
-"""Within these, no sum of rewards overflows float32."""
+LEAST_WEIGHT, MOST_WEIGHT, MOST_SCORE = 1e-20, 1e9, 1e12
+"""Within these, no sum of rewards underflows or overflows float32."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Term:
     standardise: bool = False
     """Shift and scale it to mean 0 and spread 1 on the replies given to `Mixture.calibrate`."""
     source: str | None = None
-    """A digest of the user's file behind it, by which a resumed run notices an edit."""
+    """A digest of the user's code behind it, by which a resumed run notices an edit."""
 
 
 class Scored(NamedTuple):
@@ -40,21 +41,34 @@ class Scored(NamedTuple):
 
 
 class Mixture:
-    def __init__(self, terms: Sequence[Term], resources: Resources) -> None:
-        self.terms, self.vocabulary = list(terms), resources.vocabulary
+    def __init__(
+        self, terms: Sequence[Term], resources: Resources, vocabulary: Vocabulary | None = None
+    ) -> None:
+        """`vocabulary` is that of the batches to score, where it is not the rewards' own."""
+        self.terms, self.words = list(terms), resources.vocabulary
+        self.vocabulary = vocabulary or resources.vocabulary
         for term in self.terms:
             if not abs(term.weight) <= MOST_WEIGHT:
                 raise RejoinderError(f"The weight of {term.name} must be within {MOST_WEIGHT:g} of 0.")
+            if 0 < abs(term.weight) < LEAST_WEIGHT:
+                raise RejoinderError(
+                    f"The weight of {term.name} must be 0, or at least {LEAST_WEIGHT:g} from it."
+                )
             with _blamed(term):
                 term.reward.prepare(resources)
         self.scales = {term.name: [0.0, 1.0] for term in self.terms}
         """The centre and spread of each term."""
         self.seen = {term.name: [0.0, 0.0] for term in self.terms}
         """The extremes of each term so far, which stand in for bounds that it lacks."""
+        self.never_applied = [term.name for term in self.terms if term.weight]
+        """The terms that have yet to apply to a reply in training."""
 
     @torch.no_grad()
     def __call__(self, context: Context, replies: Utterances) -> Scored:
-        terms = {term.name: self._raw(term, context, replies) for term in self.terms}
+        context = context.converted(self.vocabulary, self.words)
+        replies = self.words.convert(replies, self.vocabulary)
+        parts = [(context[rows], replies[rows]) for rows in context.parts(len(context), replies)]
+        terms = {term.name: torch.cat([self._raw(term, *part) for part in parts]) for term in self.terms}
         return Scored(
             sum(self.weighted(terms).values(), torch.zeros(len(replies), device=context.device)), terms
         )
@@ -64,7 +78,7 @@ class Mixture:
             try:
                 return _checked(term, context, replies)
             except ReplyError as error:
-                (reply,) = self.vocabulary.texts(replies[error.row : error.row + 1])
+                (reply,) = self.words.texts(replies[error.row : error.row + 1])
                 raise RejoinderError(f"The reward {term.name} {error}, for the reply {reply!r}.") from error
 
     def weighted(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -86,8 +100,8 @@ class Mixture:
         for term in self.terms:
             values = terms[term.name][~terms[term.name].isnan()]
             if term.standardise and len(values) > 1:
-                spread = values.std().item()
-                self.scales[term.name] = [values.mean().item(), spread if spread > 1e-6 else 1.0]
+                mean, spread = values.mean().item(), values.std().item()
+                self.scales[term.name] = [mean, spread if spread > 1e-6 * abs(mean) else 1.0]
 
     def _widen(self, terms: dict[str, Tensor]) -> None:
         for name, values in terms.items():
@@ -108,6 +122,8 @@ class Mixture:
     def observe(self, replies: Utterances, labels: Tensor, terms: dict[str, Tensor]) -> None:
         """Updates all statistics, between policy updates, from every rank's replies, on the CPU."""
         self._widen(terms)
+        self.never_applied = [name for name in self.never_applied if terms[name].isnan().all()]
+        replies = self.words.convert(replies, self.vocabulary)
         for term in self.terms:
             with _blamed(term):
                 term.reward.observe(replies, labels)
@@ -119,10 +135,16 @@ class Mixture:
 
     def state_dict(self) -> dict[str, Any]:
         learned = {t.name: t.reward.learned.state_dict() for t in self.terms if t.reward.learned is not None}
-        return {"scales": self.scales, "seen": self.seen, "learned": learned}
+        return {
+            "scales": self.scales,
+            "seen": self.seen,
+            "learned": learned,
+            "never_applied": self.never_applied,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.scales, self.seen = state["scales"], state["seen"]
+        self.never_applied = state["never_applied"]
         for term in self.terms:
             if term.reward.learned is not None:
                 term.reward.learned.load_state_dict(state["learned"][term.name])
@@ -139,11 +161,11 @@ def _blamed(term: Term) -> Iterator[None]:
 
 
 def _checked(term: Term, context: Context, replies: Utterances) -> Tensor:
-    # A user's own model should not be run in a precision that they did not choose.
-    own = isinstance(term.reward, TextReward) or term.source
+    own = isinstance(term.reward, TextReward) or not type(term.reward).__module__.startswith("rejoinder.")
+    # A user's code gets copies, which it cannot spoil, and no precision that the user did not choose.
     with torch.autocast(context.device.type, enabled=False) if own else nullcontext():
         try:
-            result = term.reward(context, replies)
+            result = term.reward(context.clone(), replies.clone()) if own else term.reward(context, replies)
         except (ReplyError, RejoinderError):
             raise
         except FAULTS:
@@ -167,7 +189,7 @@ def _find_culprit(reward: Reward, context: Context, replies: Utterances) -> None
 
     def fault(rows: range) -> BaseException | None:
         try:
-            reward(context[rows.start : rows.stop], replies[rows.start : rows.stop])
+            reward(context[rows.start : rows.stop].clone(), replies[rows.start : rows.stop].clone())
         except FAULTS as error:
             return error
         return None

@@ -18,16 +18,19 @@ class MutualInformation(Reward):
     forward: Weight = 1.0
     backward: Weight = 1.0
 
-    needs = ("forward", "backward")
     bounds = (-inf, 0.0)
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(name for name in ("forward", "backward") if getattr(self, name))
+
     def prepare(self, resources: Resources) -> None:
-        self.models = {name: resources.frozen(name) for name in self.needs if getattr(self, name)}
+        self.models = resources.frozen
 
     def __call__(self, context: Context, replies: Utterances) -> Tensor:
         total = torch.zeros(len(replies), device=context.device)
         if self.forward:
-            total += self.forward * self.models["forward"].reply_given_context(context, replies)
+            total += self.forward * self.models["forward"].per_token(context, replies, shared=True)
         if self.backward:
             total += self.backward * self.models["backward"].last_turn_given_reply(context, replies)
         return total

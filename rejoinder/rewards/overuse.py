@@ -1,66 +1,91 @@
+"""Penalties on what the policy says more often, for one label, than people do. Figures that pool the labels
+miss a phrase that one label leans on."""
+
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
-import torch.nn.functional as F
-from torch import nn
+from annotated_types import Ge, Le
+from torch import Tensor, nn
 
-from rejoinder.corpora.utterances import START
-from rejoinder.rewards.base import Reward
+from rejoinder.corpora.context import Context
+from rejoinder.corpora.encoded import MOST_LABELS
+from rejoinder.corpora.utterances import Utterances
+from rejoinder.rewards.base import Resources, Reward
+from rejoinder.rewards.ngram_counts import BUCKETS, buckets, tally
+from rejoinder.settings.base import Count, Share
 
-B = 2_097_143
+REAL_REPLIES = 200_000
+"""Real rates are taken from at most this many."""
+
+
+class _Counts(nn.Module):
+    """Of n-grams and of replies, by label; the first label stands for none."""
+
+    def __init__(self, labels: int) -> None:
+        super().__init__()
+        self.ngrams, self.replies = nn.Buffer(torch.zeros(BUCKETS)), nn.Buffer(torch.zeros(labels + 1))
 
 
 @dataclass
-class Overuse(Reward):
-    n: int = 2
-    memory: int = 3000
-    slack: float = 1.0
-    free: float = 0.0
-    mode: str = "mean"
+class _AgainstReal(Reward):
+    n: Annotated[int, Ge(1), Le(16)] = 2
+    memory: Count = 3000
+
     needs = ("corpus",)
     bounds = (-1.0, 0.0)
 
-    def prepare(self, resources):
+    def prepare(self, resources: Resources) -> None:
         super().prepare(resources)
-        self.learned = nn.Module()
-        self.counts = torch.zeros(B)
-        self.seen = torch.zeros(1001)
-        self.learned.register_buffer("counts", self.counts)
-        self.learned.register_buffer("seen", self.seen)
-        t = resources.train
-        self.real, self.real_seen = torch.zeros(B), torch.zeros(1001)
-        for part in t.in_batches(t.replies, 50000):
-            self.add(self.real, self.real_seen, t.utterances(part), torch.from_numpy(t.labels[part]))
+        train = resources.train
+        labels = max(MOST_LABELS, train.labels.max()) + 1
+        self.real, self.own = _Counts(labels), _Counts(labels)
+        self.learned = self.own
+        for turns in train.in_batches(train.at_most(train.replies, REAL_REPLIES), 50_000):
+            self._add(
+                self.real, train.utterances(turns).to("cpu"), torch.from_numpy(train.labels[turns]), 1.0
+            )
 
-    def b(self, replies, labels):
-        tokens = F.pad(replies.tokens, (self.n - 1, 0), value=START)
-        b = (labels[:, None] + 1).expand(-1, replies.width)
-        for s in range(self.n):
-            b = (b * 65_599 + tokens[:, s : s + replies.width]) % B
-        return b
+    def observe(self, replies: Utterances, labels: Tensor) -> None:
+        self._add(self.own, replies, labels, 1 - len(replies) / self.memory)
 
-    def add(self, counts, seen, replies, labels):
-        x = self.b(replies, labels)[replies.mask]
-        counts.index_add_(0, x, torch.ones(len(x)))
-        seen.index_add_(0, labels + 1, torch.ones(len(labels)))
+    def _add(self, counts: _Counts, replies: Utterances, labels: Tensor, decay: float) -> None:
+        tally(counts.ngrams, buckets(replies, self.vocabulary, self.n, labels)[replies.mask], decay)
+        tally(counts.replies, labels + 1, decay)
 
-    def observe(self, replies, labels):
-        d = max(0, 1 - len(replies) / self.memory)
-        self.counts.mul_(d)
-        self.seen.mul_(d)
-        F.threshold(self.counts, 1e-6, 0.0, inplace=True)
-        self.add(self.counts, self.seen, replies, labels)
-
-    def __call__(self, context, replies):
-        b = self.b(replies, context.label)
-        seen = self.seen[context.label + 1, None].clamp(min=1)
-        real = self.real[b] / self.real_seen[context.label + 1, None].clamp(min=1)
-        m = replies.mask
-        if self.mode == "share":
-            return -((self.counts[b] / seen - self.slack * real - self.free).clamp(0, 1) * m).amax(1)
-        e = (
-            ((self.counts[b] + 1) / (self.slack * real * seen + 1 + self.free * seen)).log().clamp(min=0)
-            * m
-            / seen.log1p()
+    def usage(self, context: Context, replies: Utterances) -> tuple[Tensor, Tensor, Tensor]:
+        """How often the policy has lately used the n-gram at each token [rows, width], how often real replies
+        would have, and in how many replies of that label [rows, 1]."""
+        found, label = (
+            buckets(replies, self.vocabulary, self.n, context.label),
+            context.label.cpu()[:, None] + 1,
         )
-        return -(e.sum(1) / replies.lengths if self.mode == "mean" else e.amax(1)).clamp(max=1)
+        seen = self.own.replies[label].clamp(min=1)
+        usual = self.real.ngrams[found] / self.real.replies[label].clamp(min=1) * seen
+        return self.own.ngrams[found].to(context.device), usual.to(context.device), seen.to(context.device)
+
+
+@dataclass
+class Overuse(_AgainstReal):
+    """Minus the mean, over the reply's n-grams, of how much more the policy uses each for this label than
+    real replies do: log((1 + its count) / (1 + theirs)) / log(1 + replies), where that is above 0. Counts are
+    over about the policy's last `memory` replies, so it is 0 outside training."""
+
+    def __call__(self, context: Context, replies: Utterances) -> Tensor:
+        own, usual, seen = self.usage(context, replies)
+        excess = ((own.log1p() - usual.log1p()) / seen.log1p()).clamp(0, 1)
+        return -(excess * replies.mask).sum(1) / replies.lengths
+
+
+@dataclass
+class Catchphrase(_AgainstReal):
+    """Minus the greatest rate at which the policy uses one of the reply's n-grams for this label, less the
+    allowance: `free`, or the rate in real replies if that is higher. Padding the reply does not dilute it.
+    Rates are over about the policy's last `memory` replies, so it is 0 outside training."""
+
+    n: Annotated[int, Ge(1), Le(16)] = 3
+    free: Share = 0.025
+
+    def __call__(self, context: Context, replies: Utterances) -> Tensor:
+        own, usual, seen = self.usage(context, replies)
+        return -((own / seen - (usual / seen).clamp(min=self.free)).clamp(0, 1) * replies.mask).amax(1)

@@ -21,9 +21,13 @@ class PhraseList(Reward):
 
     def __post_init__(self) -> None:
         # Read now, so that a bad file is found before any training.
-        self.lines = read_lines(self.file) if self.file else None
+        self.lines = read_lines(Path(self.file).expanduser()) if self.file else None
         if self.lines == []:
             raise RejoinderError(f"{self.file} is empty; it should hold one reply a line.")
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return () if self.lines else ("corpus",)
 
     def phrases(self, resources: Resources) -> Utterances:
         if self.lines:
@@ -36,7 +40,6 @@ class StockPhrases(PhraseList):
     """-1 for a reply on a list, ignoring case and punctuation: the lines of `file`, or else the `count`
     commonest replies of the corpus."""
 
-    needs = ("corpus",)
     bounds = (-1.0, 0.0)
 
     def prepare(self, resources: Resources) -> None:

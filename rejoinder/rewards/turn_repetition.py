@@ -7,7 +7,7 @@ from rejoinder.agents.kernels.launch import launch, threads_for
 from rejoinder.agents.kernels.overlap import overlaps
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import PAD, Utterances
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.rewards.base import Reward
 from rejoinder.settings.base import Rate
 
@@ -26,7 +26,7 @@ class TurnRepetition(Reward):
         return (self.above - greatest).clamp(max=0) / (1 - self.above)
 
 
-def word_overlap(context: Context, replies: Utterances, vocabulary: Vocabulary) -> Tensor:
+def word_overlap(context: Context, replies: Utterances, vocabulary: WordVocabulary) -> Tensor:
     """[rows, slots]: the words that a reply shares with each earlier turn, over the larger of the two sets.
 
     Two turns without any words overlap fully. In float64, so that 4 / 5 is not above 0.8.

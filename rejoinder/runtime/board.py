@@ -4,7 +4,6 @@ Events are written here, not by `SummaryWriter`, whose thread dies with a traceb
 """
 
 import io
-import re
 import struct
 import time
 from collections import defaultdict
@@ -20,8 +19,9 @@ from torch.utils.tensorboard import summary
 
 from rejoinder.runtime import ranks
 from rejoinder.runtime.files import remove, writing
+from rejoinder.runtime.outputs import event_files
 from rejoinder.runtime.terminal import plain
-from rejoinder.runtime.workspace import EVENTS
+from rejoinder.runtime.workspace import NEW_EVENTS
 
 FLUSH_SECONDS = 5.0
 LAYOUT = {
@@ -34,6 +34,8 @@ LAYOUT = {
         "Validation perplexity": ["^validation/perplexity$"],
         "Distinct-2 of greedy replies": ["^validation/distinct_2$"],
         "Share of the commonest reply": ["^(validation|replies)/commonest_share$"],
+        "Replies that hold their label's commonest three words": ["^phrase_share/"],
+        "Distinct-2 of each label's replies": ["^label_distinct_2/"],
         "KL from the starting model": ["^policy/kl$"],
         "Entropy": ["^policy/entropy$"],
         "Tokens a reply": ["^length/tokens$"],
@@ -56,6 +58,8 @@ class Board:
 
     def __init__(self, directory: Path | None, first_step: int | None = 0, name: str = "training") -> None:
         """Whatever an interrupted run logged from `first_step` on is dropped; with None, nothing is."""
+        if directory is not None and name == "training" and (directory / NEW_EVENTS).is_dir():
+            directory /= NEW_EVENTS
         self.path = _next_file(directory, name) if directory is not None and ranks.rank() == 0 else None
         self._unwritten, self._flushed = io.BytesIO(), time.monotonic()
         self._record(Event(file_version="brain.Event:2"))
@@ -97,8 +101,8 @@ class Board:
 
 def _next_file(directory: Path, name: str) -> Path:
     # Files are read in the order of their names, so a new one sorts last even if this clock is behind.
-    stamps = [int(stamp) for path in directory.glob(EVENTS) for stamp in re.findall(r"\d+", path.name)[:1]]
-    return directory / EVENTS.replace("*", f"{max(int(time.time()), max(stamps, default=0) + 1):010}.{name}")
+    stamps = [int(path.suffixes[-2][1:]) + 1 for path in event_files(directory)]
+    return directory / f"events.out.tfevents.{max([int(time.time()), *stamps]):010}.{name}"
 
 
 def literal(text: str) -> str:
@@ -108,7 +112,10 @@ def literal(text: str) -> str:
 
 def postscript(directory: Path, name: str) -> AbstractContextManager[Board]:
     """Adds to a finished run's events, purging none. It replaces an earlier postscript of the same name."""
-    earlier, board = list(directory.glob(f"{EVENTS}.{name}")), Board(directory, None, name)
+    earlier, board = (
+        [path for path in event_files(directory) if path.suffix == f".{name}"],
+        Board(directory, None, name),
+    )
     for path in earlier:
         remove(path)
     return closing(board)
@@ -117,7 +124,7 @@ def postscript(directory: Path, name: str) -> AbstractContextManager[Board]:
 def read_curves(directory: Path) -> Curves:
     """The scalars as TensorBoard shows them: without the steps that a resumed run went back on."""
     curves: Curves = defaultdict(dict)
-    for path in sorted(directory.glob(EVENTS)):
+    for path in event_files(directory):
         for event in _events(path.read_bytes()):
             if event.session_log.status == SessionLog.START:
                 for tag, curve in curves.items():

@@ -1,4 +1,4 @@
-"""Writing that never leaves half a file, and never replaces a result unasked."""
+"""Writing that never leaves half a file."""
 
 import glob
 import hashlib
@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from rejoinder.errors import RejoinderError
 
@@ -69,27 +69,6 @@ def copy_folder(source: Path, names: Iterable[str], target: Path) -> None:
             shutil.copyfile(source / name, scratch / name)
 
 
-@contextmanager
-def new_file(path: Path, overwrite: bool = False) -> Iterator[TextIO]:
-    """A UTF-8 handle whose contents appear at `path` only when complete."""
-    if path.is_dir():
-        raise RejoinderError(f"{path} is a folder; name a file.")
-
-    def refuse_existing() -> None:
-        if path.exists() and not overwrite:
-            raise RejoinderError(f"{path} already exists. Choose another name, or pass --overwrite.")
-
-    refuse_existing()
-    if path.exists() and not path.is_file():
-        # Renaming over a pipe or a device, such as /dev/stdout, would destroy it.
-        with path.open("w", encoding="utf-8", newline="") as handle:
-            yield handle
-        return
-    with replacing(path.resolve()) as scratch, scratch.open("w", encoding="utf-8", newline="") as handle:
-        yield handle
-        refuse_existing()  # another command may have finished first
-
-
 def json_bytes(value: Any) -> bytes:
     return json.dumps(value, indent=1, ensure_ascii=False).encode()
 
@@ -111,7 +90,7 @@ def read_record(path: Path) -> dict[str, Any]:
     """The JSON object in a file. Empty if there is none to be had, for what can be made again."""
     try:
         record = read_json(path)
-    except RejoinderError:
+    except (RejoinderError, OSError):
         return {}
     return record if isinstance(record, dict) else {}
 

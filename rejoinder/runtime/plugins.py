@@ -61,9 +61,3 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-def source_digest(plugin: Any) -> str | None:
-    """Changes when the file that defines `plugin` does."""
-    file = getattr(sys.modules.get(getattr(plugin, "__module__", "")), "__file__", None)
-    return digest(Path(file).read_bytes().hex()) if file and Path(file).is_file() else None

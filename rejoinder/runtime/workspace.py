@@ -14,11 +14,12 @@ from filelock import FileLock, Timeout
 from rejoinder.errors import RejoinderError
 from rejoinder.runtime import ranks
 from rejoinder.runtime.files import checksum, read_record, remove, write_json
+from rejoinder.runtime.outputs import JOB, event_files, refuse_foreign
 from rejoinder.runtime.tensors import is_whole
 
 CHECKPOINT = "checkpoint.safetensors"
-EVENTS = "events.out.tfevents.*"
-JOB = "job.json"
+NEW_EVENTS = ".unfinished"
+"""The folder that a job logs to while it overwrites a result, whose own curves stay until it is replaced."""
 LOCK = ".lock"
 _AGAIN = "Pass --overwrite to start again."
 
@@ -39,15 +40,6 @@ def locked(directory: Path, wait: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         ranks.first_only(acquire)
         yield
-
-
-def refuse_foreign(directory: Path, *marks: str) -> None:
-    """A folder that holds something else is never written, even with --overwrite."""
-    if directory.exists() and not directory.is_dir():
-        raise RejoinderError(f"{directory} is a file; --out needs a folder.")
-    names = {path.name for path in directory.glob("[!.]*")}
-    if names and not names & set(marks):
-        raise RejoinderError(f"{directory} holds other files. Choose a new or empty folder for --out.")
 
 
 @contextmanager
@@ -71,11 +63,11 @@ def workspace(
         saved = (directory / CHECKPOINT).exists()
         if saved and not (running and is_whole(directory / CHECKPOINT)):
             refuse(f"{directory / (CHECKPOINT if running else JOB)} is damaged or truncated.", _AGAIN)
-        elif running == job:
+        elif running and not _changes(running, job):
             return True
         elif (directory / result).exists() and (damaged := _damaged(directory, result, finished)):
             refuse(f"{directory / damaged} is damaged or missing.", _AGAIN)
-        elif reuse and finished.get("job") == job:
+        elif reuse and finished and not _changes(finished["job"], job):
             return False
         elif finished:
             changes = _changes(finished["job"], job)
@@ -86,8 +78,14 @@ def workspace(
                 f"{directory} holds an interrupted run with other settings ({_changes(running, job)}).",
                 "Repeat the original command to continue it, or pass --overwrite to start again.",
             )
-        for path in [directory / CHECKPOINT, *directory.glob(EVENTS)]:
+        for path in [
+            directory / CHECKPOINT,
+            directory / NEW_EVENTS,
+            *([] if finished else event_files(directory)),
+        ]:
             remove(path)
+        if finished and event_files(directory):
+            (directory / NEW_EVENTS).mkdir()
         write_json(directory / JOB, job)
         return True
 
@@ -99,7 +97,7 @@ def workspace(
         remove(directory / JOB)
         _tidy(directory)
 
-    ranks.first_only(lambda: refuse_foreign(directory, JOB, result))
+    ranks.first_only(lambda: refuse_foreign(directory, result))
     with locked(directory, wait):
         needed = ranks.first_only(begin)
         yield needed
@@ -107,10 +105,20 @@ def workspace(
             ranks.first_only(end)
 
 
+def adopt_new_events(directory: Path) -> None:
+    """Once a result has been overwritten, the new one's curves take the place of the old one's."""
+    if (staged := directory / NEW_EVENTS).is_dir():
+        for path in event_files(directory):
+            remove(path)
+        for path in event_files(staged):
+            path.replace(directory / path.name)
+        remove(staged)
+
+
 def _tidy(directory: Path) -> None:
     """Removes half-written files, and the checkpoint of a job that has ended."""
     ended = [] if (directory / JOB).exists() else [directory / CHECKPOINT]
-    for path in [*ended, *directory.glob(".*.partial")]:
+    for path in [*ended, *directory.glob(".*.[0-9]*.partial")]:
         remove(path)
 
 
@@ -126,8 +134,11 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     changes = []
     for key in dict.fromkeys([*old, *new]):
         was, now = old.get(key), new.get(key)
-        if isinstance(was, dict) and isinstance(now, dict) and was != now:
+        if isinstance(was, dict) and isinstance(now, dict):
             changes.append(_changes(was, now))
+        elif key == "source" and was != now:
+            # Format 2 kept no digest of a Python object.
+            changes.append("the code or options of a reward have changed" if was else "")
         elif was != now:
             changes.append(f"{key} was {was}, now {now}")
-    return "; ".join(changes[:6])
+    return "; ".join(list(filter(None, changes))[:6])

@@ -1,7 +1,9 @@
 """What all settings share: ranges, and checking against them."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from annotated_types import Ge, Gt, Le, Lt
@@ -37,6 +39,38 @@ class Settings:
         """Why these values make no sense together, if they do not."""
         return None
 
+    def idle(self, **facts: bool) -> dict[str, str]:
+        """The options that would do nothing beside these values, each with what it needs."""
+        return {}
+
+    def refuse_idle(self, named: Iterable[str] = (), **facts: bool) -> None:
+        """Raises if an idle option is away from its default, or among those that the user `named`."""
+        given = {*named, *non_defaults(self)}
+        for name, need in self.idle(**facts).items():
+            if name in given:
+                raise RejoinderError(f"--{name.replace('_', '-')} would do nothing: it needs {need}.")
+
+    def warn_idle(self, **facts: bool) -> None:
+        """For options that only size a job, which one file of settings may well hold for several."""
+        for name, need in self.idle(**facts).items():
+            if name in non_defaults(self):
+                logging.getLogger("rejoinder").warning(
+                    "--%s does nothing here: it needs %s.", name.replace("_", "-"), need
+                )
+
+    def without_idle(self, **facts: bool) -> Self:
+        defaults = {field.name: field.default for field in fields(self)}
+        return replace(self, **{name: defaults[name] for name in self.idle(**facts)})
+
+
+def non_defaults(settings: Any) -> dict[str, Any]:
+    values = {field: getattr(settings, field.name) for field in fields(settings)}
+    return {field.name: value for field, value in values.items() if value != field.default}
+
+
+def needing(need: str, met: object, *options: str) -> dict[str, str]:
+    return {} if met else dict.fromkeys(options, need)
+
 
 @dataclass(frozen=True)
 class Seeded(Settings):
@@ -47,15 +81,18 @@ class Seeded(Settings):
 
 def checked(kind: Any, values: Mapping[str, Any], place: str = "") -> Any:
     """An instance of the dataclass `kind`, or an error that names the setting at fault."""
-    from pydantic import TypeAdapter, ValidationError  # a tenth of a second that --help does not need
+    from pydantic import ValidationError  # a tenth of a second that --help does not need
 
     names = [field.name for field in fields(kind)]
     values = {key.replace("-", "_"): value for key, value in values.items()}
+    for field in fields(kind):
+        if isinstance(field.default, tuple) and isinstance(values.get(field.name), str):
+            values[field.name] = [values[field.name]]
     for key in values:
         if key not in names:
             raise unknown("setting", place + key, [place + name for name in names])
     try:
-        settings = TypeAdapter(kind).validate_python(values)
+        settings = _adapter(kind).validate_python(values)
     except ValidationError as error:
         fault = error.errors()[0]
         name = place + str(fault["loc"][0])
@@ -64,3 +101,10 @@ def checked(kind: Any, values: Mapping[str, Any], place: str = "") -> Any:
     if isinstance(settings, Settings) and (conflict := settings.conflict()):
         raise RejoinderError(f"{place.rstrip('.')}: {conflict}" if place else conflict)
     return settings
+
+
+@cache
+def _adapter(kind: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)

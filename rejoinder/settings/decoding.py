@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le
 
-from rejoinder.settings.base import Settings, Weight, Whole
+from rejoinder.settings.base import Settings, Weight, Whole, needing
 from rejoinder.settings.model import MaxTokens
 
 Temperature = Annotated[float, Ge(0.001), Le(1000)]
@@ -41,11 +41,14 @@ class Decoding(Settings):
         return self.top_k > 0 or self.top_p < 1
 
     def conflict(self) -> str | None:
-        if self.rerank and self.decode != "beam":
-            return "--rerank needs --decode beam."
-        if self.reshapes and self.decode != "sample":
-            return "--temperature, --top-k, --top-p and --shortlist need --decode sample."
+        self.refuse_idle()
         return None
+
+    def idle(self, **facts: bool) -> dict[str, str]:
+        sampling = ("temperature", "top_k", "top_p", "shortlist")
+        return needing("--decode beam", self.decode == "beam", "beam", "rerank") | needing(
+            "--decode sample", self.decode == "sample", *sampling
+        )
 
 
 GREEDY = Decoding("greedy")

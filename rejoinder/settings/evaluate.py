@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Le
 
-from rejoinder.settings.base import Count, Seed, Settings
+from rejoinder.settings.base import Count, Seed, Settings, needing
 from rejoinder.settings.model import MaxTokens
 
 SplitName = Literal["train", "validation", "test"]
@@ -31,3 +31,11 @@ class EvaluateSettings(Settings):
     """Cut replies off at this length; by default, each model's own cap."""
     seed: Seed = 0
     """Decides the samples and the bootstrap."""
+    assume_held_out: bool = False
+    """Score a model although it cannot be checked that these dialogues were not in its training."""
+
+    def idle(self, **facts: bool) -> dict[str, str]:
+        replies, dialogues = (self.measure in ("all", part) for part in ("replies", "dialogues"))
+        return needing("--measure replies or all", replies, "runs", "beam", "vectors") | needing(
+            "--measure dialogues or all", dialogues, "openers"
+        )

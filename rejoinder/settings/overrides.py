@@ -7,12 +7,10 @@ from typing import Any
 
 from rejoinder.errors import RejoinderError
 
-LISTS = ("reward", "acts")
-
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise RejoinderError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
@@ -34,10 +32,8 @@ def assignments(pairs: Iterable[str]) -> dict[str, Any]:
 
 
 def tidied(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys as field names. A mixture may be a table of weights, and a list of one may be its item."""
+    """Keys as field names. A mixture may be a table of weights."""
     values = {key.replace("-", "_"): value for key, value in table.items()}
     if isinstance(values.get("reward"), dict):
         values["reward"] = [f"{name}={weight}" for name, weight in values["reward"].items()]
-    return {
-        key: [value] if key in LISTS and isinstance(value, str) else value for key, value in values.items()
-    }
+    return values

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from rejoinder.settings.base import Count, Positive, Precision, Rate, Seed, Settings, Weight, Whole
+from rejoinder.settings.base import Count, Positive, Precision, Rate, Seed, Settings, Weight, Whole, needing
 from rejoinder.settings.model import (
     Architecture,
     CellKind,
@@ -43,6 +43,8 @@ SIZES: dict[str, dict[str, Any]] = {
     "paper": {"width": 1024, "layers": 2, "embedding": 256, "softmax": "full", "dropout": 0.3}
     | {"epochs": 20, "batch_tokens": 6000, "learning_rate": 1e-3},
 }
+ANY_POLICY = ("context_turns", "max_tokens")
+"""The parts of an architecture that a user's own policy has too."""
 PAPER_SEQ2SEQ = {"width": 512, "layers": 3, "embedding": 512}
 
 
@@ -99,6 +101,16 @@ class PretrainSettings(Settings):
     """In the encoder over words."""
     recall: bool | None = None
     """Make the context's words likelier in the reply, through the shared word vectors."""
+    micro_batches: Count = 1
+    """Work out each update in this many parts. The gradient is the same, and needs less memory."""
+
+    def idle(self, built_in: bool = True, labelled: bool = True, **facts: bool) -> dict[str, str]:
+        shape = [field.name for field in fields(Architecture) if field.name not in ANY_POLICY]
+        return (
+            needing("--policy ncm", labelled, "label_embedding")
+            | needing("--steps to be left out", not self.steps, "epochs", "max_steps")
+            | needing("a built-in policy", built_in, *shape)
+        )
 
     def resolve(self, size: str, labelled: bool) -> tuple[Architecture, Schedule]:
         policy = self.policy or ("ncm" if labelled else "hred")

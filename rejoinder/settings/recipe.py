@@ -24,6 +24,8 @@ class Stage:
     name: str
     settings: PretrainSettings | TrainSettings
     source: str | None = None
+    named: tuple[str, ...] = ()
+    """The settings that the user chose for this run, which are not dropped if they turn out to be idle."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def built_in() -> dict[str, Path]:
 
 def load_recipe(name: str | Path, size: str, shared: Mapping[str, Any], changes: Mapping[str, Any]) -> Recipe:
     """`shared` values go to every stage that has such a setting, and `changes` are by "stage.setting"."""
-    path = built_in().get(str(name), Path(name))
+    path = built_in().get(str(name), Path(name).expanduser())
     if not path.is_file() and path.suffix != ".toml":
         raise unknown("recipe", str(name), built_in())
     content = read_toml(path)
@@ -62,6 +64,10 @@ def load_recipe(name: str | Path, size: str, shared: Mapping[str, Any], changes:
     tables = {key: tidied(table) | tidied(sizes.get(size, {}).get(key, {})) for key, table in tables.items()}
     kinds = {key: _kind(key, table) for key, table in tables.items()}
     known = {key: [field.name for field in fields(kind)] for key, kind in kinds.items()}
+    named = {key: [] if changes or str(name) in built_in() else list(table) for key, table in tables.items()}
+    for setting in shared:
+        if not any(setting in names for names in known.values()):
+            raise unknown("setting", setting, sorted({name for names in known.values() for name in names}))
     for key, table in tables.items():
         if kinds[key] is PretrainSettings:
             table.setdefault("size", size)
@@ -76,6 +82,7 @@ def load_recipe(name: str | Path, size: str, shared: Mapping[str, Any], changes:
                 f"--set {target} is ambiguous; write {' or '.join(f'{key}.{setting}' for key in having)}."
             )
         tables[having[0]] |= tidied({setting: value})
+        named[having[0]].append(setting.replace("-", "_"))
     evaluate, stages = EvaluateSettings.of(tables.pop("evaluate"), "evaluate."), []
     for key, table in tables.items():
         source = table.pop("from", None)
@@ -83,7 +90,7 @@ def load_recipe(name: str | Path, size: str, shared: Mapping[str, Any], changes:
             raise unknown(f"earlier stage in {path} [{key}]:", str(source), [stage.name for stage in stages])
         if not key.replace("-", "").replace("_", "").isalnum() or key == "helpers":
             raise RejoinderError(f"{path}: a stage is named by letters, digits and hyphens, and not {key!r}.")
-        stages.append(Stage(key, kinds[key].of(table, f"{key}."), source))
+        stages.append(Stage(key, kinds[key].of(table, f"{key}."), source, tuple(named[key])))
     if not stages:
         raise RejoinderError(f"{path} has no stages; it needs at least a [pretrained] table.")
     return Recipe(path.stem, tuple(stages), evaluate, content.get("published", {}))

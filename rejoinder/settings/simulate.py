@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rejoinder.settings.base import Count, Precision, Seed, Settings
+from rejoinder.settings.base import Count, Precision, Seed, Settings, needing
 from rejoinder.settings.evaluate import SplitName
 from rejoinder.settings.train import StopRule, Turns
 
@@ -27,3 +27,8 @@ class SimulateSettings(Settings):
     """Decides the openers, the labels and the samples."""
     precision: Precision = "auto"
     """Of matrix products. auto takes bfloat16 for many dialogues, where the hardware has it."""
+
+    def idle(self, own_openers: bool = False, **facts: bool) -> dict[str, str]:
+        return needing("--early-stop", self.early_stop, "stop") | needing(
+            "openers from the corpus, not from --openers", not own_openers, "split"
+        )

@@ -1,11 +1,11 @@
 """Settings of policy-gradient training."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le
 
-from rejoinder.settings.base import Count, Positive, Precision, Seed, Settings, Share, Weight, Whole
+from rejoinder.settings.base import Count, Positive, Precision, Seed, Settings, Share, Weight, Whole, needing
 from rejoinder.settings.decoding import Decoding, Temperature
 from rejoinder.settings.model import MaxTokens
 
@@ -103,6 +103,11 @@ class TrainSettings(Settings):
     """stop keeps the best healthy checkpoint and fails; continue keeps the last, marked as collapsed."""
     precision: Precision = "auto"
     """Of matrix products. auto takes bfloat16 where the hardware has it."""
+    prompts_file: str | None = None
+    """A text file of turns to answer, one a line, in place of the corpus's. With --supervised 0,
+    training then needs no corpus."""
+    micro_batches: Count = 1
+    """Work out each update in this many parts. The gradient is the same, and needs less memory."""
 
     @property
     def chosen_baseline(self) -> str:
@@ -116,6 +121,28 @@ class TrainSettings(Settings):
     def decoding(self) -> Decoding:
         return Decoding(temperature=self.temperature, shortlist=self.shortlist, max_tokens=self.max_tokens)
 
+    def record(self) -> dict[str, Any]:
+        """All that decides the result, as JSON."""
+        values = {
+            key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()
+        }
+        return {key: value for key, value in values.items() if key != "micro_batches"}
+
+    def idle(self, adversarial: bool = True, labelled: bool = True, **facts: bool) -> dict[str, str]:
+        d_steps = [f"discriminator_{name}" for name in ("every", "batch", "optimiser", "learning_rate")]
+        of_corpus = ("mixer", "openers_kept", "random_labels")
+        return (
+            needing("--algorithm ppo", self.algorithm == "ppo", "gae_lambda", "clip", "ppo_epochs")
+            | needing(
+                "--env dialogue", self.env != "token", "turns", "first_turns", "stop", "partner", "acts"
+            )
+            | needing("--supervised above 0", self.supervised, "supervised_tokens")
+            | needing("--discriminator-steps above 0", self.discriminator_steps, *d_steps)
+            | needing("a discriminator among the rewards", adversarial, "discriminator_steps", *d_steps)
+            | needing("a model that takes labels", labelled, "random_labels")
+            | needing("prompts from the corpus, not from --prompts-file", not self.prompts_file, *of_corpus)
+        )
+
     def conflict(self) -> str | None:
         if self.chosen_baseline == "group" and self.samples < 2:
             return "Leave-one-out needs --samples of at least 2."
@@ -125,8 +152,6 @@ class TrainSettings(Settings):
             return "ppo needs the learned baseline."
         if self.algorithm == "ppo" and (self.completions or self.sampler_refresh > 1):
             return "--completions and --sampler-refresh need --algorithm reinforce or rloo."
-        if self.env == "token" and (self.partner or self.acts or self.first_turns):
-            return "--partner, --acts and --first-turns need --env dialogue."
         if self.completions and (self.env != "token" or self.chosen_discount != 1):
             return "--completions needs --env token, without a discount."
         if self.first_turns and self.first_turns > self.turns:

@@ -12,21 +12,23 @@ import torch
 from torch import nn
 
 from rejoinder.corpora.cache import cache_folder
-from rejoinder.corpora.examples import Batch, Examples
+from rejoinder.corpora.examples import Examples
+from rejoinder.errors import RejoinderError
 from rejoinder.runtime import ranks
 from rejoinder.runtime.files import copy_folder, digest, remove, write_json
+from rejoinder.runtime.outputs import HELPER, JOB, RUN, SWEEP, purpose
 from rejoinder.runtime.seeds import seed_for
 from rejoinder.runtime.tensors import is_whole, save_tensors
 from rejoinder.runtime.terminal import log
-from rejoinder.runtime.workspace import CHECKPOINT, JOB, workspace
+from rejoinder.runtime.workspace import CHECKPOINT, workspace
 from rejoinder.settings.model import Architecture
 from rejoinder.settings.pretrain import Schedule
 from rejoinder.storage.model import WEIGHTS, load_weights
 from rejoinder.trainers.batches import BatchSampler
-from rejoinder.trainers.objectives import Sums
+from rejoinder.trainers.objectives import Objective
 from rejoinder.trainers.supervised import SupervisedTrainer
 
-HELPERS, HELPER, RUN = "helpers", "helper.json", "run.json"
+HELPERS = "helpers"
 
 N = TypeVar("N", bound=nn.Module)
 
@@ -35,16 +37,17 @@ class TrainingSet(NamedTuple):
     examples: Examples
     turns: np.ndarray
     held_out: tuple[Examples, np.ndarray]
-    objective: Callable[[Any, Batch], Sums]
+    objective: Objective
 
 
 class HelperCache:
-    def __init__(self, models: Sequence[Path]) -> None:
+    def __init__(self, models: Sequence[Path], trains: bool = True) -> None:
         """Looks beside each of `models`. New helpers go to the first one's run, or else inside it."""
-        runs = [model.resolve().parent for model in models if (model.resolve().parent / RUN).exists()]
+        runs = [model.resolve().parent for model in models if purpose(model.resolve().parent) in (RUN, SWEEP)]
         homes = [*runs[:1], *models] if runs[:1] == [models[0].resolve().parent] else [*models]
         writable = [home for home in homes if os.access(home, os.W_OK)]
         self.folders = [home / HELPERS for home in (*writable[:1], cache_folder(), *models, *runs)]
+        self.trains = trains
         self.used: set[Path] = set()
 
     def get(
@@ -53,7 +56,7 @@ class HelperCache:
         source: Mapping[str, Any],
         plan: tuple[Architecture, Schedule],
         build: Callable[[], N],
-        lesson: Callable[[N], TrainingSet],
+        training_set: Callable[[N], TrainingSet],
     ) -> N:
         """The helper `name`, trained now unless it was made from the same `source` and `plan` before."""
         job = {"helper": name, **source, "architecture": plan[0].record(), "schedule": asdict(plan[1])}
@@ -66,17 +69,19 @@ class HelperCache:
             for path in (home / folder for home in self.folders):
                 if _is_ready(path):
                     return path
-            path, (examples, turns, held_out, objective) = self.folders[0] / folder, lesson(network)
+            if not self.trains:
+                raise RejoinderError(f"The helper model {name} has not been trained yet.")
+            path, (examples, turns, held_out, objective) = self.folders[0] / folder, training_set(network)
             if (path / HELPER).exists() and not is_whole(path / WEIGHTS):
                 log.warning("%s is damaged, so it is trained again.", path)
                 remove(path)
             with workspace(path, HELPER, job, overwrite=True, reuse=True, wait=True) as needed:
                 if needed:
-                    feed = BatchSampler(
+                    batches = BatchSampler(
                         examples, turns, plan[1].batch_tokens, plan[0].context_turns, seed_for(name)
                     )
                     with torch.enable_grad(), torch.autocast(examples.device.type, enabled=False):
-                        SupervisedTrainer(network, objective, feed, held_out, plan[1]).train(path, name)
+                        SupervisedTrainer(network, objective, batches, held_out, plan[1]).train(path, name)
                     save_tensors(path / WEIGHTS, network.state_dict())
                     write_json(path / HELPER, {"job": job})
             return path

@@ -2,8 +2,9 @@
 
 import hashlib
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,27 +18,30 @@ from rejoinder.agents.partners import label_index
 from rejoinder.agents.policy import Policy
 from rejoinder.agents.recurrent.policy import RecurrentPolicy
 from rejoinder.corpora.context import ABSENT, Context
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.vocabulary import Vocabulary, WordVocabulary
 from rejoinder.errors import RejoinderError
+from rejoinder.runtime.arguments import checks_arguments, listed
 from rejoinder.runtime.devices import choose_device, mixed_precision, precision_for
 from rejoinder.runtime.files import checksum, json_bytes, read_json, write_together
 from rejoinder.runtime.migrations import current_name
+from rejoinder.runtime.outputs import CARD, JOB
 from rejoinder.runtime.tensors import load_tensors, tensor_bytes
-from rejoinder.runtime.workspace import JOB
-from rejoinder.settings.base import Settings
+from rejoinder.settings.base import Seeded, Settings
 from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.decoding import SAMPLE, Decoding
-from rejoinder.settings.model import MOST_CONTEXT_TURNS, Architecture
+from rejoinder.settings.model import MOST_CONTEXT_TURNS, Architecture, MaxTokens
 from rejoinder.settings.pretrain import Size
 
-FORMAT = 2
-"""2 added `encoder_layers` and `recall` to the architecture. Their defaults describe a model of format 1."""
-CARD, VOCABULARY, WEIGHTS, SUPERVISED = (
-    "model.json",
-    "vocabulary.json",
-    "weights.safetensors",
-    "supervised.safetensors",
-)
+FORMAT = 3
+"""3 added TRAINED, users' own policies and `max_tokens`, and renamed some weights. 2 added `encoder_layers`
+and `recall` to the architecture. The defaults describe a model from before."""
+VOCABULARY, WEIGHTS, SUPERVISED = "vocabulary.json", "weights.safetensors", "supervised.safetensors"
+TRAINED = "trained-on.safetensors"
+"""By the fingerprint of each corpus that the model was trained on, the `Examples.pairs` of its replies."""
+FILES = (VOCABULARY, WEIGHTS, SUPERVISED, TRAINED, CARD)
+
+PolicyClass = Callable[[WordVocabulary, tuple[str, ...]], Policy]
+"""Makes an untrained policy from the corpus's words and labels."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,8 @@ class Origin(Settings):
 class Card(Settings):
     """The contents of model.json."""
 
-    architecture: Architecture
+    architecture: Architecture | None
+    """None for a user's own policy."""
     size: Size
     corpus: Origin
     label_set: str | None
@@ -66,6 +71,8 @@ class Card(Settings):
     """The update whose weights these are."""
     collapse: str | None = None
     """The diagnosis, if training collapsed."""
+    max_tokens: MaxTokens | None = None
+    """The cap on a reply, where it is not the policy's own."""
     files: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each of the other files."""
     versions: dict[str, str] = field(default_factory=dict)
@@ -76,7 +83,10 @@ class Card(Settings):
 class Model:
     directory: Path
     card: Card
-    policy: RecurrentPolicy
+    policy: Policy
+    words: WordVocabulary
+    """The ids that its rewards and helper models read. For a built-in policy they are its `vocabulary`."""
+    policy_class: PolicyClass | None = None
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -87,36 +97,59 @@ class Model:
         return self.policy.labels
 
     @property
-    def supervised_file(self) -> str:
-        """Holds the weights as they were before any reinforcement learning."""
-        return SUPERVISED if SUPERVISED in self.card.files else WEIGHTS
+    def is_tuned(self) -> bool:
+        return SUPERVISED in self.card.files
 
-    def supervised(self) -> RecurrentPolicy:
+    def fingerprint(self) -> str:
+        """Of the weights as they are now: a program may have changed them since they were loaded."""
+        path, weights = self.directory / WEIGHTS, self.policy.state_dict()
+        if checksum(path) == self.card.files[WEIGHTS]:
+            stored = _stored_weights(self.policy, path)
+            if all(name in stored and torch.equal(stored[name], weights[name].cpu()) for name in weights):
+                return self.card.files[WEIGHTS]
+        return hashlib.sha256(tensor_bytes(weights)).hexdigest()
+
+    def supervised(self) -> Policy:
         """A fresh copy of the policy as it was before any reinforcement learning."""
-        return _policy(self.directory, self.card, self.vocabulary, self.supervised_file).to(
-            self.policy.device
-        )
+        policy = self.policy.frozen()
+        if self.is_tuned:
+            load_weights(policy, verified(self.directory, self.card, SUPERVISED))
+        return policy
+
+    @cached_property
+    def _backward(self) -> Policy:
+        from rejoinder.storage.helpers import backward_model  # these two import this module
+        from rejoinder.storage.provenance import ModelCorpus
+
+        return backward_model(ModelCorpus(self))
 
     def context(self, histories: Sequence[Sequence[str]], acts: Sequence[str | None] = ()) -> Context:
         """From each row's turns, oldest first, and the label asked of its reply, if any."""
-        recent = [history[-2 * MOST_CONTEXT_TURNS :] for history in histories]
-        context = Context.of(recent, self.vocabulary, self.policy.device)
+        recent = [listed(history)[-2 * MOST_CONTEXT_TURNS :] for history in histories]
+        if len(acts) not in (0, 1, len(recent)):
+            raise RejoinderError(
+                f"There are {len(acts)} acts for {len(recent)} histories; give one for each."
+            )
         labels = [ABSENT if act is None else label_index(act, self.labels) for act in acts]
+        context = Context.of(recent, self.vocabulary, self.policy.device)
         return context.asking(torch.tensor(labels) if labels else ABSENT)
 
+    @checks_arguments
     def replies(
         self,
         histories: Sequence[Sequence[str]],
-        acts: Sequence[str | None] = (),
+        acts: str | Sequence[str | None] = (),
         decoding: Decoding = SAMPLE,
         seed: int | np.random.Generator | None = None,
         backward: Policy | None = None,
     ) -> list[tuple[str, str | None]]:
         """A reply to each history, with its label. Where none is asked for, the model picks one that suits:
         at random when sampling, and otherwise the likeliest."""
-        if not histories:
+        decoding, seed = decoding.changed(), Seeded.of({"seed": seed}).seed if isinstance(seed, int) else seed
+        if not (histories := listed(histories)):
             return []
-        random, context = np.random.default_rng(seed), self.context(histories, acts)
+        backward = backward or (self._backward if decoding.rerank else None)
+        random, context = np.random.default_rng(seed), self.context(histories, listed(acts))
         noise = torch.from_numpy(random.random(len(context))).to(context.device)
         with mixed_precision(context.device, precision_for(len(context))):
             context = choose_labels(self.policy, context, noise if decoding.decode == "sample" else None)
@@ -124,6 +157,7 @@ class Model:
         labels = [self.labels[label] if label != ABSENT else None for label in context.label.tolist()]
         return list(zip(texts, labels, strict=True))
 
+    @checks_arguments
     def reply(
         self,
         history: str | Sequence[str],
@@ -131,12 +165,19 @@ class Model:
         decoding: Decoding = SAMPLE,
         seed: int | None = None,
     ) -> str:
-        return self.replies([[history] if isinstance(history, str) else history], [act], decoding, seed)[0][0]
+        return self.replies([history], [act], decoding, seed)[0][0]
 
 
-def save_model(directory: Path, card: Card, policy: Policy, supervised: Policy | None = None) -> None:
+ModelSource = Model | str | Path
+
+
+def save_model(model: Model, trained: Mapping[str, np.ndarray], supervised: Policy | None = None) -> None:
     """The card goes last, and vouches for the other files."""
-    contents = {VOCABULARY: json_bytes(policy.vocabulary.words), WEIGHTS: tensor_bytes(policy.state_dict())}
+    contents = {
+        VOCABULARY: json_bytes(model.words.words),
+        WEIGHTS: tensor_bytes(model.policy.state_dict()),
+        TRAINED: tensor_bytes({corpus: torch.tensor(pairs) for corpus, pairs in trained.items()}),
+    }
     if supervised is not None:
         contents[SUPERVISED] = tensor_bytes(supervised.state_dict())
     versions = {
@@ -145,17 +186,34 @@ def save_model(directory: Path, card: Card, policy: Policy, supervised: Policy |
         "python": platform.python_version(),
     }
     files = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    contents[CARD] = json_bytes(asdict(card) | {"files": files, "versions": versions, "format": FORMAT})
-    write_together({directory / name: content for name, content in contents.items()})
+    contents[CARD] = json_bytes(asdict(model.card) | {"files": files, "versions": versions, "format": FORMAT})
+    write_together({model.directory / name: content for name, content in contents.items()})
 
 
-def load_model(directory: str | Path, device: str | torch.device = "auto") -> Model:
-    """Opens a directory that `pretrain`, `train` or `run` wrote."""
+@checks_arguments
+def load_model(
+    directory: str | Path, device: str | torch.device = "auto", *, policy: PolicyClass | None = None
+) -> Model:
+    """Opens a directory that `pretrain`, `train` or `run` wrote. It holds no code, so one that was made with
+    a policy of your own needs that class as `policy`."""
     directory = Path(directory).expanduser()
     card = read_card(directory)
-    _verify(directory, card, VOCABULARY)
-    policy = _policy(directory, card, Vocabulary(read_json(directory / VOCABULARY)), WEIGHTS)
-    return Model(directory, card, policy.to(choose_device(str(device))))
+    build = policy or (card.architecture and partial(RecurrentPolicy, card.architecture))
+    if not build:
+        raise RejoinderError(
+            f"{directory} holds the weights of a user's own policy, and no code. Open it in Python, with "
+            "rejoinder.load_model(directory, policy=TheClass)."
+        )
+    words = WordVocabulary(read_json(verified(directory, card, VOCABULARY)))
+    with torch.random.fork_rng([]):
+        network = build(words, card.labels)
+    network.max_tokens = card.max_tokens or network.max_tokens
+    load_weights(network, verified(directory, card, WEIGHTS))
+    return Model(directory, card, network.to(choose_device(str(device))), words, policy)
+
+
+def open_model(model: ModelSource, device: str | torch.device = "auto") -> Model:
+    return model if isinstance(model, Model) else load_model(model, device)
 
 
 def read_card(directory: Path) -> Card:
@@ -184,26 +242,24 @@ def read_card(directory: Path) -> Card:
         raise RejoinderError(f"{path} is damaged. {error}") from None
 
 
+def _stored_weights(network: nn.Module, path: Path) -> dict[str, torch.Tensor]:
+    own = network.state_dict()
+    return {
+        name if name in own else current_name(name): value for name, value in load_tensors(path)[0].items()
+    }
+
+
 def load_weights(network: nn.Module, path: Path) -> None:
     try:
-        network.load_state_dict({current_name(name): value for name, value in load_tensors(path)[0].items()})
+        network.load_state_dict(_stored_weights(network, path))
     except RuntimeError as error:
         raise RejoinderError(f"{path} does not fit the network described beside it: {error}") from None
     network.eval()
 
 
-def _policy(directory: Path, card: Card, vocabulary: Vocabulary, file: str) -> RecurrentPolicy:
-    _verify(directory, card, file)
-    with torch.random.fork_rng([]):
-        policy = RecurrentPolicy(card.architecture, vocabulary, card.labels)
-    load_weights(policy, directory / file)
-    return policy
-
-
-def _verify(directory: Path, card: Card, name: str) -> None:
-    if not (directory / name).is_file():
-        raise RejoinderError(f"{directory / name} is missing.")
-    if checksum(directory / name) != card.files.get(name):
-        raise RejoinderError(
-            f"{directory / name} is damaged or truncated: it is not the file that {CARD} describes."
-        )
+def verified(directory: Path, card: Card, name: str) -> Path:
+    if not (path := directory / name).is_file():
+        raise RejoinderError(f"{path} is missing.")
+    if checksum(path) != card.files.get(name):
+        raise RejoinderError(f"{path} is damaged or truncated: it is not the file that {CARD} describes.")
+    return path

@@ -38,7 +38,14 @@ def generalised(rewards: Tensor, values: Tensor, mask: Tensor, discount: float, 
     return discounted(rewards + discount * F.pad(values[:, 1:], (0, 1)) - values, discount * decay)
 
 
-def normalised(advantages: Tensor, mask: Tensor) -> Tensor:
-    """Scaled to a root mean square of 1 over all ranks. Mere rounding noise is not blown up."""
-    squares, count = ranks.total(torch.stack([advantages.double().square().sum(), mask.sum()]))
-    return advantages / (squares / count.clamp(min=1)).sqrt().clamp(min=1e-3)
+def spread(values: Tensor, mask: Tensor) -> Tensor:
+    """The root mean square over all ranks."""
+    squares, count = ranks.total(torch.stack([(values * mask).double().square().sum(), mask.sum()]))
+    return (squares / count.clamp(min=1)).sqrt()
+
+
+def unit(advantages: Tensor, returns: Tensor, mask: Tensor, kl_weight: float) -> Tensor:
+    """What to divide advantages by, for a spread of 1. Rounding noise in the returns or in the KL is not
+    blown up; since that floor grows with the weights, only their ratios matter."""
+    noise = 1e-4 * spread(returns, mask) + 0.05 * kl_weight
+    return torch.maximum(spread(advantages, mask), noise).clamp(min=1e-35)

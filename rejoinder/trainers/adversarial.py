@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rejoinder.agents.decoding import extend, uniform
+from rejoinder.agents.decoding import uniform
 from rejoinder.agents.policy import Policy
 from rejoinder.corpora.examples import Batch, Examples
 from rejoinder.corpora.utterances import Utterances
@@ -19,6 +19,7 @@ class DiscriminatorTrainer:
     def __init__(
         self, adversaries: dict[str, Adversary], examples: Examples, settings: TrainSettings
     ) -> None:
+        """`examples` are in the rewards' ids."""
         self.adversaries, self.examples, self.settings = adversaries, examples, settings
         self.networks = nn.ModuleList(adversary.learned for adversary in adversaries.values())
         self.learner = Learner(
@@ -35,8 +36,10 @@ class DiscriminatorTrainer:
         batch = self.examples.batch(self.examples.draw(self.examples.replies, size * steps, random)[own])
         noise = uniform(random, size * steps, max_tokens, policy.device)[own]
         with torch.no_grad(), mixed_precision(policy.device, self.settings.precision):
-            blank = Utterances.blank(len(own), max_tokens, policy.device)
-            fake = extend(policy, policy.start(batch.context), blank, self.settings.decoding, noise)
+            context = batch.context.converted(words := self.examples.vocabulary, policy.vocabulary)
+            fake = words.convert(
+                policy.sample(context, max_tokens, self.settings.decoding, noise), policy.vocabulary
+            )
         # Cut off alike, so that length alone does not tell them apart.
         real = batch.replies.fit(max_tokens)
         self.networks.train()
@@ -58,4 +61,4 @@ class DiscriminatorTrainer:
                 accuracies[f"accuracy/{name}"] = ranks.total(right.sum()).item() / judged
             return terms
 
-        return {f"loss/{name}": value for name, value in self.learner.step(losses).items()} | accuracies
+        return {f"loss/{name}": value for name, value in self.learner.step([losses]).items()} | accuracies

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from rejoinder.corpora.examples import Batch, Examples
 from rejoinder.corpora.utterances import END, UNKNOWN, Utterances
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.runtime import ranks
 from rejoinder.runtime.seeds import random_for
-from rejoinder.trainers.objectives import Sums
 
 
 class BatchSampler:
@@ -43,6 +43,8 @@ class BatchSampler:
         ends = np.cumsum(self.examples.sizes[turns] + 1)
         own = turns[(ends - 1) * ranks.count() // ends[-1] == ranks.rank()]
         context, replies = self.examples.batch(own if len(own) else turns[:1], self.slots)
+        if not isinstance(self.examples.vocabulary, WordVocabulary):
+            return Batch(context, replies), float(len(own) > 0)
         # Hiding words seen only once teaches the model how often unknown words turn up, and where.
         hidden = torch.zeros(len(self.examples.vocabulary) + 1, dtype=torch.bool)
         coins = random_for(self.seed, "unknown", step).random(len(self._singletons))
@@ -58,9 +60,3 @@ def _hide(utterances: Utterances, hidden: Tensor) -> Utterances:
     return Utterances(
         tokens.masked_fill(hidden[tokens.clamp(max=len(hidden) - 1)], UNKNOWN), utterances.lengths
     )
-
-
-def means(sums: Sums, weight: float) -> dict[str, Tensor]:
-    """Each as this rank's part of a mean over all ranks, which are asked only once."""
-    counts = ranks.total(torch.stack([count * weight for _, count in sums.values()])).clamp(min=1)
-    return {name: pair[0] * weight / count for (name, pair), count in zip(sums.items(), counts, strict=True)}

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rejoinder.agents.decoding import extend, uniform
+from rejoinder.agents.decoding import uniform
 from rejoinder.agents.policy import Policy
 from rejoinder.corpora.utterances import END, Utterances
 from rejoinder.envs.base import BatchedEnv
@@ -26,8 +26,7 @@ def collect(
         # Noise for every rank's rows, so that a row samples the same however the batch is shared out.
         noise = uniform(random, env.count * env.group, env.max_tokens, env.device)
         noise = noise[env.share.start * env.group + env.rows]
-        blank = Utterances.blank(len(env.rows), env.max_tokens, env.device)
-        replies = extend(policy, policy.start(env.context), blank, decoding, noise, forced).trimmed()
+        replies = policy.sample(env.context, env.max_tokens, decoding, noise, forced).trimmed()
         env.step(replies.tokens if env.span == "token" else replies)
         forced = None
     rollout = env.rollout()

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rejoinder.agents.decoding import extend, uniform
-from rejoinder.agents.packing import Packing
-from rejoinder.agents.policy import Policy, State
+from rejoinder.agents.decoding import uniform
+from rejoinder.agents.policy import Policy
+from rejoinder.agents.stepping import State, extend
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import PAD, START, Utterances
 from rejoinder.rewards.mixture import Mixture
@@ -55,10 +55,10 @@ def action_values(
             rewards = mixture(context[rows[each]], finished.trimmed()).total
             values[rows[part], times[part]] = rewards.view(-1, completions).mean(1)
 
-    packing = Packing(replies.lengths)
-    state = policy.start(context).rows(packing.order)
-    for time, size in enumerate(packing.sizes[1:]):
-        rows = packing.order[:size]
+    longest_first = replies.lengths.argsort(descending=True, stable=True)
+    state = policy.start(context).rows(longest_first)
+    for time, size in enumerate(replies.trimmed().mask.sum(0).tolist()[1:]):
+        rows = longest_first[:size]
         state = policy.step(state.first(size), previous[rows, time])[1]
         waiting.append((rows, torch.full_like(rows, time), state))
         if sum(len(entry[0]) for entry in waiting) >= limit:

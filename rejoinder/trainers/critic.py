@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rejoinder.agents.packing import Packing
 from rejoinder.envs.rollout import Rollout
 
 HIDDEN = 64
@@ -22,13 +21,13 @@ class Critic(nn.Module):
         nn.init.zeros_(self.out.weight)
         nn.init.zeros_(self.out.bias)
 
-    def forward(self, rollout: Rollout, features: Tensor, packing: Packing) -> Tensor:
-        """[episodes, steps], from the packed `features` that chose each step's first token."""
+    def forward(self, rollout: Rollout, features: Tensor) -> Tensor:
+        """[episodes, steps], from the `Scores.features` that chose each step's first token."""
         steps = rollout.rewards.shape[1]
-        begins = packing.pack(rollout.step != F.pad(rollout.step, (1, 0), value=-1)[:, :-1])
-        step = packing.pack(rollout.step)[begins]
+        begins = (rollout.step != F.pad(rollout.step, (1, 0), value=-1)[:, :-1])[rollout.replies.mask]
+        step = rollout.step[rollout.replies.mask][begins]
         inputs = [
-            F.layer_norm(features[begins].detach().to(self.out.weight.dtype), features.shape[1:]),
+            F.layer_norm(features[begins].to(self.out.weight.dtype), features.shape[1:]),
             1 - step[:, None] % steps / steps,
         ]
         with torch.autocast(features.device.type, enabled=False):

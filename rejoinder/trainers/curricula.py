@@ -25,7 +25,7 @@ class KLWeight:
 
     def adapt(self, kl: float) -> None:
         if self.target is not None:
-            self.value = max(1e-5, self.value) * (1 + 0.25 * max(-0.2, min(0.2, kl / self.target - 1)))
+            self.value = (self.value or 1e-5) * (1 + 0.25 * max(-0.2, min(0.2, kl / self.target - 1)))
 
     def state_dict(self) -> dict[str, Any]:
         return {"value": self.value}

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rejoinder.agents.decoding import generate
+from rejoinder.agents.partners import PolicyPartner
 from rejoinder.agents.policy import Policy
 from rejoinder.corpora.examples import Batch, Examples
 from rejoinder.corpora.utterances import Utterances
@@ -11,7 +11,6 @@ from rejoinder.rewards.base import Adversary
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.runtime.seeds import random_for
 from rejoinder.runtime.terminal import progress
-from rejoinder.settings.decoding import SAMPLE
 from rejoinder.settings.model import MOST_CONTEXT_TURNS
 from rejoinder.trainers.objectives import Sums
 
@@ -24,7 +23,7 @@ class RealAndFake(Examples):
         random, fakes = random_for("rivals"), []
         with mixed_precision(policy.device), progress("fakes", len(turns), unit="reply") as bar:
             for part in examples.in_batches(turns, 28_000):
-                fakes.append(generate(policy, examples.context(part), SAMPLE, random))
+                fakes.append(PolicyPartner(policy).reply(examples.context(part), examples.vocabulary, random))
                 bar.update(len(part))
         self._answered, self._fakes, self._cap = turns, Utterances.cat(fakes), policy.max_tokens
 

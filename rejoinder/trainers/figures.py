@@ -39,7 +39,10 @@ def pool(rollout: Rollout, mixture: Mixture, sampled: Tensor, reference: Tensor)
     counts, totals, tokens, lengths, labels, terms = zip(*parts, strict=True)
     tallies = dict(zip(values, np.stack([sum(totals), sum(counts)], 1).tolist(), strict=True))
     replies = Utterances.cat(
-        [Utterances(*map(torch.from_numpy, pair)) for pair in zip(tokens, lengths, strict=True)]
+        [
+            Utterances(torch.from_numpy(ids), torch.from_numpy(sizes))
+            for ids, sizes in zip(tokens, lengths, strict=True)
+        ]
     )
     said = mixture.vocabulary.spell(replies)
     figures = {tag: total / count for tag, (total, count) in tallies.items() if count} | {

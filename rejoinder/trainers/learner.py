@@ -1,6 +1,7 @@
 """One optimiser step, the same alone and under torchrun."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from math import isfinite
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from rejoinder.agents.tables import lookup_tables
 from rejoinder.errors import RejoinderError
 from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import mixed_precision
@@ -51,25 +53,30 @@ class Learner:
         self.weights = [weight for weight in network.parameters() if weight.requires_grad]
         self.device = self.weights[0].device
         self.optimisers = _optimisers(network, optimiser, weight_decay)
-        self.objective: nn.Module = _Objective(network)
+        self.objective: Any = _Objective(network)
         if ranks.count() > 1:
             # A batch may hold no word from one of the softmax's clusters.
             self.objective = DistributedDataParallel(
                 self.objective, find_unused_parameters=True, gradient_as_bucket_view=True
             )
 
-    def step(self, losses: Losses, rate_scale: float = 1.0) -> dict[str, float]:
-        """Descends the sum of `losses`, each being this rank's part of a mean over the global batch.
+    def step(self, parts: Sequence[Losses], rate_scale: float = 1.0) -> dict[str, float]:
+        """Descends the sum of the losses, each being this rank's share of a mean over the global batch. The
+        `parts` are differentiated one after another, so that only one is in memory at a time.
 
         `rate_scale` scales the learning rate. Returns each loss over all ranks.
         """
         for weight in self.weights:
             weight.grad = None
-        with mixed_precision(self.device, self.precision):
-            terms = self.objective(losses)
-        stacked = torch.stack(list(terms.values()))
-        (stacked.sum() * ranks.count()).backward()  # DDP averages over ranks
-        values = ranks.total(stacked)
+        terms: dict[str, Tensor] = {}
+        for left, losses in zip(reversed(range(len(parts))), parts, strict=True):
+            # Ranks exchange their gradients once, after the last part.
+            with self.objective.no_sync() if left and ranks.count() > 1 else nullcontext():
+                with mixed_precision(self.device, self.precision):
+                    found = self.objective(losses)
+                (torch.stack(list(found.values())).sum() * ranks.count()).backward()  # DDP takes the mean
+            terms |= {name: loss.detach() + terms.get(name, 0.0) for name, loss in found.items()}
+        values = ranks.total(torch.stack(list(terms.values())))
         for name, finite in zip(terms, values.isfinite().tolist(), strict=True):
             if not finite:
                 raise RejoinderError(f"The {name} loss is not finite; stopped before changing any weight.")
@@ -99,12 +106,13 @@ class Learner:
 def _optimisers(network: nn.Module, kind: str, weight_decay: float) -> list[torch.optim.Optimizer]:
     """ "sgd", "adam", or "muon": Muon for the inner matrices and Adam for the rest."""
     inner, tables, vectors = [], [], []
-    for name, weight in network.named_parameters():
+    looked_up = lookup_tables(network)
+    for weight in network.parameters():
         if not weight.requires_grad:
             continue
         if weight.ndim < 2:
             vectors.append(weight)
-        elif kind == "muon" and weight.ndim == 2 and min(weight.shape) >= 64 and "embedding" not in name:
+        elif kind == "muon" and weight.ndim == 2 and min(weight.shape) >= 64 and weight not in looked_up:
             inner.append(weight)
         else:
             tables.append(weight)
@@ -116,6 +124,12 @@ def _optimisers(network: nn.Module, kind: str, weight_decay: float) -> list[torc
         return [torch.optim.SGD(groups)]
     adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
     return [adam, Muon(inner, 0.0, weight_decay)] if inner else [adam]
+
+
+def split_rows(rows: int, parts: int) -> list[slice]:
+    """Micro-batches: none is empty, and every rank has equally many."""
+    parts = min(parts, *ranks.gather(rows)) if parts > 1 else 1
+    return [slice(rows * part // parts, rows * (part + 1) // parts) for part in range(parts)]
 
 
 def global_mean(values: Tensor, count: Tensor | int) -> Tensor:

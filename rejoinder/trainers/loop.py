@@ -21,6 +21,7 @@ from rejoinder.errors import Interrupted, RejoinderError
 from rejoinder.runtime import ranks
 from rejoinder.runtime.board import Board
 from rejoinder.runtime.checkpoint import load_checkpoint, save_checkpoint
+from rejoinder.runtime.migrations import current_checkpoint
 from rejoinder.runtime.seeds import seed_for
 from rejoinder.runtime.terminal import log, progress
 from rejoinder.runtime.workspace import CHECKPOINT
@@ -113,7 +114,7 @@ class Trainer(ABC):
             if directory is not None:
                 board.flush()
                 state = {name: part.state_dict() for name, part in self.parts().items()}
-                save_checkpoint(directory / CHECKPOINT, {"step": step, "parts": state})
+                save_checkpoint(directory / CHECKPOINT, {"format": 3, "step": step, "parts": state})
 
         ranks.first_only(write)
 
@@ -121,7 +122,7 @@ class Trainer(ABC):
         if directory is None or not (directory / CHECKPOINT).exists():
             return 0
         try:
-            state = load_checkpoint(directory / CHECKPOINT)
+            state = current_checkpoint(load_checkpoint(directory / CHECKPOINT))
             for key, part in self.parts().items():
                 part.load_state_dict(state["parts"][key])
         except (LookupError, TypeError, ValueError, RuntimeError) as error:

@@ -1,28 +1,52 @@
 """Supervised losses. Each returns a sum and the count to divide it by, so that ranks can pool them."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from rejoinder.agents.decoding import backward_log_probs
 from rejoinder.agents.policy import Policy
 from rejoinder.agents.recurrent.classifiers import Classifier, Ranker
 from rejoinder.corpora.context import ABSENT
 from rejoinder.corpora.examples import Batch
+from rejoinder.runtime import ranks
+from rejoinder.trainers.learner import Losses, split_rows
 
 Sums = dict[str, tuple[Tensor, Tensor]]
 """By name. The first is the main loss, by which checkpoints are compared."""
+Objective = Callable[..., Sums]
+"""Of a network and a batch and, if it can be worked out in micro-batches, their rows."""
 
 NEXT_LABEL_WEIGHT = 0.05
 RANKER_SCALE = 12.0
 
 
-def likelihood(policy: Policy, batch: Batch) -> Sums:
-    state = policy.start(batch.context)
-    sums = {"supervised": (-policy.score(state, batch.replies)[0].sum(), batch.replies.lengths.sum())}
+def supervised_losses(
+    network: nn.Module, objective: Objective, batch: Batch, weight: float, parts: int = 1, scale: float = 1.0
+) -> list[Losses]:
+    """For each micro-batch, this rank's part of the means over all ranks. `weight` is the batch's."""
+
+    def means(*rows: slice) -> dict[str, Tensor]:
+        sums = objective(network, batch, *rows)
+        counts = ranks.total(torch.stack([count * weight for _, count in sums.values()])).clamp(min=1)
+        return {
+            name: scale * weight * sums[name][0] / count for name, count in zip(sums, counts, strict=True)
+        }
+
+    return [means] if parts == 1 else [partial(means, rows) for rows in split_rows(len(batch.context), parts)]
+
+
+def likelihood(policy: Policy, batch: Batch, rows: slice | None = None) -> Sums:
+    """The sums are over `rows`, and the counts over the whole batch."""
+    context, replies = batch if rows is None else batch.rows(rows)
+    scores = policy.score(context, replies)
+    sums = {"supervised": (-scores.log_probs().sum(), batch.replies.lengths.sum())}
     if policy.labels:
-        loss, count = _labelled(policy.label_log_probs(state), batch.context.label)
-        sums["next_label"] = (NEXT_LABEL_WEIGHT * loss, count)
+        loss = _labelled(scores.label_log_probs(), context.label)[0]
+        sums["next_label"] = (NEXT_LABEL_WEIGHT * loss, (batch.context.label != ABSENT).sum())
     return sums
 
 

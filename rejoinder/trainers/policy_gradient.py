@@ -4,43 +4,44 @@ One update: collect episodes without gradients, score them again once, sum log-p
 step, and weight them by advantages. The KL penalty and the entropy bonus enter as rewards.
 """
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rejoinder.agents.packing import Packing
-from rejoinder.agents.policy import Policy
-from rejoinder.corpora.examples import Examples
+from rejoinder.agents.policy import Policy, Scores
+from rejoinder.corpora.examples import Batch, Examples
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.envs.base import BatchedEnv
 from rejoinder.envs.prompts import OwnPrompts
 from rejoinder.envs.rollout import Rollout
+from rejoinder.errors import RejoinderError
 from rejoinder.rewards.base import Adversary
+from rejoinder.rewards.frozen import Frozen
 from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.runtime.seeds import random_for, seed_for
-from rejoinder.runtime.terminal import log
 from rejoinder.settings.model import MOST_CONTEXT_TURNS
 from rejoinder.settings.train import TrainSettings
-from rejoinder.trainers.advantages import discounted, generalised, leave_one_out, normalised
+from rejoinder.trainers.advantages import discounted, generalised, leave_one_out, unit
 from rejoinder.trainers.adversarial import DiscriminatorTrainer
-from rejoinder.trainers.batches import BatchSampler, means
+from rejoinder.trainers.batches import BatchSampler
+from rejoinder.trainers.collapse import CollapseGuard
 from rejoinder.trainers.collection import collect
 from rejoinder.trainers.completions import action_values
 from rejoinder.trainers.critic import Critic
 from rejoinder.trainers.curricula import KLWeight, mixer_tokens, turns_at
 from rejoinder.trainers.figures import pool
-from rejoinder.trainers.health import Watch
-from rejoinder.trainers.learner import Learner, global_mean, warm_then_decay
+from rejoinder.trainers.learner import Learner, Losses, global_mean, split_rows, warm_then_decay
 from rejoinder.trainers.loop import Review, Trainer
-from rejoinder.trainers.objectives import likelihood
+from rejoinder.trainers.objectives import likelihood, supervised_losses
 
 CRITIC_LEARNING_RATE = 3e-3
+PATIENCE = 20
+"""A weighted reward must apply to some reply within this many updates at the full number of turns."""
 
 
 @dataclass
@@ -48,8 +49,10 @@ class Experience:
     """A rollout, and what is worked out from it once, before the policy moves."""
 
     rollout: Rollout
+    parts: list[slice]
+    """The utterances of each micro-batch."""
     copied: Tensor
-    """[utterances]: how many first tokens MIXER took from the real reply."""
+    """[utterances, width], true at the first tokens that MIXER took from the real reply."""
     chosen: Tensor
     """[utterances, width], true at the tokens that the policy chose itself."""
     reference: Tensor
@@ -59,7 +62,7 @@ class Experience:
     """The same under the policy, from the first scoring."""
     advantages: Tensor | None = None
     """[episodes, steps]"""
-    critic_loss: Callable[[], dict[str, Tensor]] | None = None
+    critic_loss: Losses | None = None
 
 
 class PolicyGradientTrainer(Trainer):
@@ -69,40 +72,43 @@ class PolicyGradientTrainer(Trainer):
         self,
         policy: Policy,
         env: BatchedEnv,
-        train: Examples,
-        held_out: tuple[Examples, np.ndarray],
+        train: Examples | None,
+        held_out: Batch,
         settings: TrainSettings,
         show: Callable[[], dict[str, str]] = dict,
-        reference: Policy | None = None,
+        reference: Frozen | None = None,
     ) -> None:
-        """`show` returns text to log at each review. `reference` is a frozen copy of the starting policy,
-        if a reward has one, so that each context is read for both at once."""
+        """Without `train` there is no supervised term, and no D-step. `show` returns text to log at each
+        review. `reference` is the starting policy, if a reward has it too, so that the two share a pass."""
         self.policy, self.env, self.settings, self.show = policy.eval(), env, settings, show
         self.steps, self.seed, self.device = settings.steps, settings.seed, policy.device
-        self.reference = reference or copy.deepcopy(policy)
-        self.sampler = copy.deepcopy(policy) if settings.sampler_refresh > 1 else policy
+        self.reference = reference or Frozen(policy.frozen())
+        self.sampler = policy.frozen() if settings.sampler_refresh > 1 else policy
         self.learner = Learner(policy, settings.learning_rate, precision=settings.precision)
-        self.feed = BatchSampler(
-            train, train.turns, settings.supervised_tokens, MOST_CONTEXT_TURNS, seed_for(self.seed, "tune")
-        )
         self.kl = KLWeight(settings.kl, settings.kl_target)
-        self.watch = Watch(policy, env.mixture, *held_out, settings)
-        self.critic = None
+        self.validator = CollapseGuard(policy, env.mixture, held_out, settings)
+        self.batches = self.critic = self.adversaries = None
+        if train and settings.supervised:
+            seed = seed_for(self.seed, "tune")
+            self.batches = BatchSampler(
+                train, train.turns, settings.supervised_tokens, MOST_CONTEXT_TURNS, seed
+            )
         if settings.chosen_baseline == "learned":
             torch.manual_seed(seed_for(self.seed, "critic"))
-            critic = Critic(policy.output.embedding.width).to(self.device)
+            critic = Critic(policy.feature_width).to(self.device)
             self.critic = Learner(critic, CRITIC_LEARNING_RATE, precision="float32")
-        rivals = {term.name: term.reward for term in env.mixture.terms if isinstance(term.reward, Adversary)}
-        self.adversaries = (
-            DiscriminatorTrainer(rivals, train, settings) if rivals and settings.discriminator_steps else None
-        )
+        learning = {
+            term.name: term.reward for term in env.mixture.terms if isinstance(term.reward, Adversary)
+        }
+        if train and learning and settings.discriminator_steps:
+            self.adversaries = DiscriminatorTrainer(learning, train.in_ids_of(env.mixture.words), settings)
 
     def parts(self) -> dict[str, Any]:
         parts = {
             "learner": self.learner,
             "mixture": self.env.mixture,
             "kl": self.kl,
-            "validator": self.watch,
+            "validator": self.validator,
             "critic": self.critic,
             "adversaries": self.adversaries and self.adversaries.learner,
             "sampler": None if self.sampler is self.policy else self.sampler,
@@ -111,95 +117,119 @@ class PolicyGradientTrainer(Trainer):
         return {name: part for name, part in parts.items() if part is not None}
 
     def update(self, step: int) -> dict[str, float]:
-        settings = self.settings
+        settings, mixture = self.settings, self.env.mixture
         if self.sampler is not self.policy and step % settings.sampler_refresh == 0:
             self.sampler.load_state_dict(self.policy.state_dict())
         experience = self.experience(step)
         rate_scale = warm_then_decay(step, self.steps) if settings.schedule == "linear" else 1.0
         epochs = settings.ppo_epochs if settings.algorithm == "ppo" else 1
         for epoch in range(epochs):
-            losses = self.learner.step(lambda: self.losses(experience, step * epochs + epoch), rate_scale)  # noqa: B023
+            losses = self.learner.step(self.losses(experience, step * epochs + epoch), rate_scale)
         if self.critic and experience.critic_loss:
-            losses |= self.critic.step(experience.critic_loss)
+            losses |= self.critic.step([experience.critic_loss])
         assert experience.sampled is not None
         figures, replies, labels, terms = pool(
-            experience.rollout, self.env.mixture, experience.sampled, experience.reference
+            experience.rollout, mixture, experience.sampled, experience.reference
         )
-        figures |= {f"loss/{name}": value for name, value in losses.items()} | {
-            "policy/kl_weight": self.kl.value
-        }
-        for name in (name for name in terms if step == 0 and f"reward_raw/{name}" not in figures):
-            log.warning("The reward %s applied to no reply in the first update.", name)
+        figures |= {f"loss/{name}": value for name, value in losses.items()}
+        figures["policy/kl_weight"] = self.kl.value
         self.kl.adapt(figures["policy/kl"])
-        self.env.mixture.observe(replies, labels, terms)
+        mixture.observe(replies, labels, terms)
+        self._refuse_idle_rewards(step)
         if self.adversaries and (step + 1) % settings.discriminator_every == 0:
-            figures |= self.adversaries.update(
-                self.policy, self.env.max_tokens, random_for(self.seed, "rivals", step)
-            )
+            random = random_for(self.seed, "rivals", step)
+            figures |= self.adversaries.update(self.policy, self.env.max_tokens, random)
         return figures
+
+    def _refuse_idle_rewards(self, step: int) -> None:
+        waited = step + 1 >= PATIENCE and turns_at(step + 1 - PATIENCE, self.settings) == self.settings.turns
+        if (idle := self.env.mixture.never_applied) and (waited or step + 1 == self.steps):
+            raise RejoinderError(
+                f"The reward {idle[0]} applied to no reply in {step + 1} updates, so it teaches nothing. "
+                "Remove it, or give it a weight of 0."
+            )
 
     @torch.no_grad()
     def experience(self, step: int) -> Experience:
-        settings, env = self.settings, self.env
+        settings, env, decoding = self.settings, self.env, self.settings.decoding
         with mixed_precision(self.device, settings.precision):
             env.reset(seed=seed_for(self.seed, "prompts", step), options={"turns": turns_at(step, settings)})
             random = random_for(self.seed, "samples", step)
-            rollout, copied = collect(
-                self.sampler, env, settings.decoding, random, mixer_tokens(step, settings)
-            )
+            rollout, forced = collect(self.sampler, env, decoding, random, mixer_tokens(step, settings))
             context, replies = rollout.context, rollout.replies
-            chosen = replies.mask & ~Utterances(replies.tokens, copied).mask
-            reference = self.reference.log_probs(context, replies, settings.decoding).where(chosen, 0)
-            experience = Experience(rollout, copied, chosen, reference)
+            parts, copied = (
+                split_rows(len(replies), settings.micro_batches),
+                Utterances(replies.tokens, forced).mask,
+            )
+            chosen = replies.mask & ~copied
+            reference = torch.cat([self.reference.log_probs(context[p], replies[p], decoding) for p in parts])
+            experience = Experience(rollout, parts, copied, chosen, reference.where(chosen, 0))
             if settings.completions:
-                experience.action_values = action_values(
-                    *(self.sampler, env.mixture, context, replies, rollout.rewards.sum(1)),
-                    *(
-                        settings.completions,
-                        settings.decoding,
-                        random_for(self.seed, "completions", step, ranks.rank()),
-                    ),
+                random, totals = (
+                    random_for(self.seed, "completions", step, ranks.rank()),
+                    rollout.rewards.sum(1),
                 )
+                experience.action_values = action_values(
+                    self.sampler,
+                    env.mixture,
+                    context,
+                    replies,
+                    totals,
+                    settings.completions,
+                    decoding,
+                    random,
+                )
+            # Advantages need every part's scores. A single part gets them from the pass that it trains on.
+            if len(parts) > 1:
+                self._add_advantages(experience, [self._scored(experience, rows)[1:] for rows in parts])
         return experience
 
-    def losses(self, experience: Experience, batch: int) -> dict[str, Tensor]:
-        """This rank's part of means over all ranks' utterances, so that their weights can be compared."""
-        settings, rollout = self.settings, experience.rollout
-        state, episodes = self.policy.start(rollout.context), self.env.count * self.env.group
-        scores, features, packing = self.policy.score(state, rollout.replies, settings.decoding)
-        scores = scores.where(experience.chosen, 0)
-        if experience.sampled is None:
-            experience.sampled = scores.detach()
-            experience.advantages = self._advantages(
-                experience, experience.sampled, features.detach(), packing
+    def losses(self, experience: Experience, batch: int) -> list[Losses]:
+        """This rank's share of means over all ranks' utterances, so that their weights can be compared."""
+        parts: list[Losses] = [partial(self._policy_loss, experience, rows) for rows in experience.parts]
+        if self.batches:
+            scale, (real, weight) = (
+                self.settings.supervised * self.batches.mean_tokens,
+                self.batches.batch(batch),
             )
-        assert experience.advantages is not None
+            parts += supervised_losses(
+                self.policy, _with_dropout, real, weight, self.settings.micro_batches, scale
+            )
+        return parts
+
+    def _scored(self, experience: Experience, rows: slice) -> tuple[Scores, Tensor, Tensor | None]:
+        """The pass over some utterances, its chosen tokens' log-probabilities, and the critic's input."""
+        scores = self.policy.score(experience.rollout.context[rows], experience.rollout.replies[rows])
+        log_probs = scores.log_probs(self.settings.decoding).where(experience.chosen[rows], 0)
+        return scores, log_probs, scores.features() if self.critic else None
+
+    def _policy_loss(self, experience: Experience, rows: slice) -> dict[str, Tensor]:
+        settings, rollout, episodes = self.settings, experience.rollout, self.env.count * self.env.group
+        scores, log_probs, features = self._scored(experience, rows)
+        if experience.advantages is None:
+            self._add_advantages(experience, [(log_probs.detach(), features)])
+        assert experience.advantages is not None and experience.sampled is not None
         # At the first scoring the ratio is exactly 1, and its gradient is the log-probability's: REINFORCE.
-        ratio = rollout.per_step(scores - experience.sampled).clamp(max=20).exp()
-        clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
-        gain = torch.minimum(ratio * experience.advantages, clipped * experience.advantages)
+        sampled = experience.sampled[rows] if settings.algorithm == "ppo" else log_probs.detach()
+        ratio = rollout.per_step(log_probs - sampled, rows).clamp(max=20).exp()
+        advantages = experience.advantages * (rollout.per_step(torch.ones_like(sampled), rows) > 0)
+        gain = torch.minimum(
+            ratio * advantages, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantages
+        )
         turns = rollout.rewards.shape[1] if self.env.span == "utterance" else 1
         losses = {"policy": -gain.sum() / (episodes * turns)}
-        if self.settings.mixer:
-            rows = experience.copied.nonzero()[:, 0]
-            prefixes = Utterances(rollout.replies.tokens, experience.copied)[rows]
-            fit = self.policy.score(state.rows(rows), prefixes)[0] if len(rows) else scores * 0
-            losses["mixer"] = -fit.sum() / episodes
-        if settings.supervised:
-            real, weight = self.feed.batch(batch)
-            self.policy.train()
-            sums = likelihood(self.policy, real)
-            self.policy.eval()
-            scale = settings.supervised * self.feed.mean_tokens
-            losses |= {name: scale * loss for name, loss in means(sums, weight).items()}
+        if settings.mixer:
+            copied = experience.copied[rows]
+            losses["mixer"] = (
+                -(scores.log_probs() if copied.any() else log_probs).where(copied, 0).sum() / episodes
+            )
         return losses
 
     @torch.no_grad()
-    def _advantages(
-        self, experience: Experience, sampled: Tensor, features: Tensor, packing: Packing
-    ) -> Tensor:
+    def _add_advantages(self, experience: Experience, scored: list[tuple[Tensor, Any]]) -> None:
         settings, rollout = self.settings, experience.rollout
         mask, discount = rollout.mask, settings.chosen_discount
+        sampled = experience.sampled = torch.cat([log_probs for log_probs, _ in scored])
         shaping = rollout.per_step(
             self.kl.value * (experience.reference - sampled) - settings.entropy * sampled
         )
@@ -208,28 +238,41 @@ class PolicyGradientTrainer(Trainer):
             returns = discounted(rewards, discount)
         else:
             returns = experience.action_values + discounted(shaping, 1)
+
+        def scale_of(values: Tensor) -> Tensor | float:
+            return unit(values, returns, mask, self.kl.value) if settings.normalise else 1.0
+
         baseline = torch.zeros_like(returns)
         if settings.chosen_baseline != "none":
             baseline = leave_one_out(
                 returns, mask, self.env.group if settings.chosen_baseline == "group" else None
             )
         if self.critic:
-            critic, surplus = self.critic.network, returns - baseline
-            baseline = baseline + critic(rollout, features, packing)
+            # The critic works in units of the returns' spread, so it learns alike at any scale of reward.
+            values = partial(self.critic.network, rollout, torch.cat([features for _, features in scored]))
+            surplus = (returns - baseline) / (scale := scale_of(returns - baseline))
+            baseline = baseline + scale * values()
             experience.critic_loss = lambda: {
-                "critic": global_mean((critic(rollout, features, packing) - surplus).square(), mask.sum())
+                "critic": global_mean((values() - surplus).square(), mask.sum())
             }
         if settings.algorithm == "ppo":
             advantages = generalised(rewards, baseline, mask, discount, settings.gae_lambda)
         else:
             advantages = (returns - baseline) * mask
-        return normalised(advantages, mask) if settings.normalise else advantages
+        experience.advantages = advantages / scale_of(advantages)
 
     def review(self, step: int) -> Review:
-        health = self.watch.check(step)
-        scalars = {f"validation/{name}": value for name, value in vars(health).items() if name != "commonest"}
-        return Review(scalars, self.show(), self.settings.on_collapse == "stop" and self.watch.strikes >= 2)
+        review = self.validator.review(step)
+        review.texts |= self.show()
+        return review
 
     def finish(self) -> None:
         if self.settings.on_collapse == "stop":
-            self.watch.best.restore()
+            self.validator.restore()
+
+
+def _with_dropout(policy: Policy, *examples: Any) -> Any:
+    """The supervised term alone has dropout: sampled replies must score as they were sampled."""
+    sums = likelihood(policy.train(), *examples)
+    policy.eval()
+    return sums

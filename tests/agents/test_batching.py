@@ -8,7 +8,7 @@ from rejoinder.corpora.context import Context
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.loading import load_corpus
 from rejoinder.corpora.utterances import TURN_LIMIT
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.trainers.batches import BatchSampler
 
 turns = st.lists(st.sampled_from([*WORDS[:3], "mauve"]), min_size=1, max_size=3).map(
@@ -19,7 +19,7 @@ histories = st.lists(st.lists(turns, max_size=4), min_size=1, max_size=4)
 
 @given(histories, histories, turns)
 def test_contexts_keep_their_text_through_every_operation(first, second, reply):
-    vocabulary = Vocabulary(WORDS)
+    vocabulary = WordVocabulary(WORDS)
     joined, both = (
         Context.cat([Context.of(first, vocabulary), Context.of(second, vocabulary)]),
         first + second,
@@ -56,12 +56,12 @@ def test_an_epoch_holds_every_turn_once_and_the_next_has_another_order():
 
 
 def test_a_huge_turn_is_cut_to_the_limit():
-    assert torch.equal(Vocabulary(WORDS).encode(["red " * 250_000]).lengths, torch.tensor([TURN_LIMIT]))
+    assert torch.equal(WordVocabulary(WORDS).encode(["red " * 250_000]).lengths, torch.tensor([TURN_LIMIT]))
 
 
 def test_dailydialogs_known_leaks_are_found(real_corpora):
     corpus = load_corpus(real_corpora / "dailydialog")
-    vocabulary = Vocabulary.fit(corpus, 25_000)
+    vocabulary = WordVocabulary.fit(corpus, 25_000)
     train, test = (Examples(corpus, split, vocabulary) for split in ("train", "test"))
-    assert len(test.replies) - len(test.unseen_replies(train)) == 1622
+    assert np.isin(test.pairs[test.replies], train.pairs[train.replies]).sum() == 1622
     assert 660 <= len(test.unseen_openers(train)) <= 700

@@ -4,7 +4,8 @@ import torch
 from scipy.stats import chisquare
 from toys import POLICIES, every_reply, toy_context, toy_policy
 
-from rejoinder.agents.decoding import backward_log_probs, beam_search, extend, generate, uniform
+from rejoinder.agents.decoding import backward_log_probs, generate, uniform
+from rejoinder.agents.stepping import beam_search, extend
 from rejoinder.corpora.utterances import END, START, UNKNOWN, Utterances
 from rejoinder.settings.decoding import GREEDY, SAMPLE, Decoding
 
@@ -82,7 +83,8 @@ def test_a_wide_beam_is_exhaustive_search(kind):
     context, replies = toy_context(policy), every_reply(policy, 3)
     found, scores = beam_search(policy, policy.start(context), 5, 260, 3, wanted=4)
     for row in range(5):
-        exact = policy.log_probs(context[row : row + 1].repeat(len(replies)), replies, SAMPLE).sum(1).topk(4)
+        exact = policy.log_probs(context[row : row + 1].repeat(len(replies)), replies, SAMPLE).sum(1)
+        exact = exact.masked_fill(~replies.ended, -torch.inf).topk(4)  # a reply that ends beats any other
         torch.testing.assert_close(scores[row], exact.values, atol=1e-4, rtol=1e-4)
         assert found[4 * row : 4 * row + 4].ids() == replies[exact.indices].ids()
 

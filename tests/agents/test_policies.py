@@ -23,7 +23,7 @@ def test_teacher_forcing_equals_stepping_and_alone_equals_batched(kind, cell, mo
     fast = policy.log_probs(context, replies)
     alone = torch.cat([policy.log_probs(context[row : row + 1], replies[row : row + 1]) for row in range(5)])
     torch.testing.assert_close(fast, alone, atol=1e-4, rtol=1e-4)
-    monkeypatch.setattr(type(policy), "follow", Policy.follow)
+    monkeypatch.setattr(type(policy), "teacher_force", Policy.teacher_force)
     torch.testing.assert_close(fast, policy.log_probs(context, replies), atol=1e-4, rtol=1e-4)
 
 
@@ -52,7 +52,7 @@ def test_a_uniform_model_scores_the_vocabulary_size(cutoffs, tokens):
             weight.zero_()
     policy.output.set_prior(torch.ones(len(policy.vocabulary)))
     examples = toy_examples(policy, 6)
-    assert perplexity(policy, examples, examples.replies, tokens).value == pytest.approx(12, rel=1e-5)
+    assert perplexity(policy, examples.batch(examples.replies), tokens).value == pytest.approx(12, rel=1e-5)
 
 
 def test_the_adaptive_softmax_equals_its_definition_in_value_and_gradient():

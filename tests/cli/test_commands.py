@@ -13,7 +13,7 @@ from rejoinder.cli.main import COMMANDS
 from rejoinder.corpora.tokeniser import tokenise
 from rejoinder.settings.pretrain import SIZES
 from rejoinder.settings.recipe import built_in, load_recipe
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.provenance import ModelCorpus
 
 BRIEF = ["--width", 16, "--embedding", 16, "--steps", 3]
 
@@ -75,7 +75,7 @@ def test_help_for_every_command_imports_no_torch():
         ("chat nowhere", "no such folder"),
         ("chat {ncm} --act qestion", "Did you mean 'question'"),
         ("simulate {hred} --acts question", "takes no label"),
-        ("simulate {hred} --decode greedy --top-k 3", "need --decode sample"),
+        ("simulate {hred} --decode greedy --top-k 3", "needs --decode sample"),
         ("evaluate {ncm} --vectors absent.vec", "absent.vec"),
     ],
 )
@@ -177,12 +177,12 @@ def test_a_corpus_without_a_validation_split_lends_some_of_train_and_none_of_tes
     model = rejoinder.pretrain(
         write_lines(tmp_path / "c.jsonl", records), tmp_path / "m", rejoinder.PretrainSettings(steps=1)
     )
-    data = Workshop(model).data
+    data = ModelCorpus(model).data
     replies = [
         model.vocabulary.texts(data.split(name).utterances(data.split(name).replies))
         for name in ("test", "train", "validation")
     ]
-    assert replies == [[f"Answer {i}" for i in range(*span)] for span in ((0, 5), (5, 32), (32, 35))]
+    assert replies == [[f"answer {i}" for i in range(*span)] for span in ((0, 5), (5, 32), (32, 35))]
 
 
 def test_any_column_can_be_the_label_and_a_label_unseen_in_training_is_left_out(cli, tmp_path):
@@ -330,11 +330,11 @@ def test_generate_writes_each_line_back_in_order(cli, ncm, tmp_path, decode):
 
 @pytest.mark.parametrize("bad", [{"context": 3}, {"contxt": []}, {"context": [], "act": "qestion"}, [1]])
 def test_a_bad_line_is_named_and_nothing_is_lost(cli, ncm, tmp_path, bad):
-    (tmp_path / "out.jsonl").write_text("precious")
+    (tmp_path / "out.jsonl").write_text('{"reply": "precious"}')
     source = write_lines(tmp_path / "in.jsonl", [{"context": ["hi"]}, bad])
     result = cli("generate", ncm, "--input", source, "--out", tmp_path / "out.jsonl", "--overwrite")
     assert "in.jsonl, line 2" in result.err
-    assert (tmp_path / "out.jsonl").read_text() == "precious"
+    assert (tmp_path / "out.jsonl").read_text() == '{"reply": "precious"}'
 
 
 def test_chat_takes_an_act_for_one_turn_or_until_changed(cli, ncm):

@@ -11,7 +11,7 @@ import rejoinder
 from rejoinder.agents.partners import FunctionPartner, PolicyPartner
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import END, PAD
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.envs.dialogue import DialogueEnv
 from rejoinder.envs.tokens import TokenEnv
 from rejoinder.metrics.endings import Endings, Stop
@@ -19,7 +19,7 @@ from rejoinder.metrics.match import context_match
 from rejoinder.settings.decoding import GREEDY, SAMPLE
 from rejoinder.trainers.collection import collect
 
-VOCABULARY = Vocabulary(WORDS)
+VOCABULARY = WordVocabulary(WORDS)
 RED, GREEN, BLUE = VOCABULARY.ids(WORDS[:3])
 
 
@@ -87,7 +87,7 @@ def test_the_two_stop_rules(history, reply, li, strict):
 
 
 def test_ending_early_never_escapes_negative_rewards():
-    mixture = text_mixture(VOCABULARY, cost=lambda history, reply: -1 if "Ok" in reply else -2)
+    mixture = text_mixture(VOCABULARY, cost=lambda history, reply: -1 if "ok" in reply else -2)
     mixture.calibrate(openers("red").context, VOCABULARY.encode(["blue"]))
     env = DialogueEnv(mixture, openers("red", "red"), 2, 4, turns=3)
     observation, _ = env.reset()
@@ -100,12 +100,12 @@ def test_ending_early_never_escapes_negative_rewards():
     assert terminated.all()
     assert info["stop"].tolist() == [Stop.DULL, Stop.CAP]
     assert env.rollout().rewards.tolist() == [[-5, 0, 0], [-2, -2, -2]]
-    assert env.render() == ("A: Red\nB: Ok\n[dull]", "A: Red\nB: Blue\nA: Green\nB: Gold\n[cap]")
+    assert env.render() == ("A: red\nB: ok\n[dull]", "A: red\nB: blue\nA: Green\nB: gold\n[cap]")
 
 
 def test_a_partner_with_another_vocabulary_is_heard_word_for_word():
     partner, heard = toy_policy("seq2seq"), []
-    partner.vocabulary = Vocabulary(["un", "deux", "trois", "quatre", "cinq", "six", "blue", "sept"])
+    partner.vocabulary = WordVocabulary(["un", "deux", "trois", "quatre", "cinq", "six", "blue", "sept"])
     mixture = text_mixture(VOCABULARY, spy=lambda history, reply: heard.append(history))
     env = DialogueEnv(
         mixture, openers("red"), 1, 4, turns=2, rule="none", partner=PolicyPartner(partner, GREEDY)
@@ -116,7 +116,7 @@ def test_a_partner_with_another_vocabulary_is_heard_word_for_word():
     own = rejoinder.agents.decoding.generate(
         partner, Context.of([["red", "blue"]], partner.vocabulary), GREEDY
     )
-    assert heard[-1] == ["Red", "Blue", *partner.vocabulary.texts(own)]
+    assert heard[-1] == ["red", "blue", *partner.vocabulary.texts(own)]
     assert observation["history"].max() < len(VOCABULARY)
     assert env.rollout().replies.ids() == [[BLUE], VOCABULARY.ids(["gold"])]
 
@@ -134,7 +134,7 @@ def test_a_partners_dull_turn_ends_the_dialogue_and_a_faulty_partner_is_named():
 
 def test_acts_follow_the_script():
     policy = toy_policy()
-    director, mixture = (
+    label_chooser, mixture = (
         PolicyPartner(policy, script=["loud", "loud", "calm"]),
         text_mixture(policy.vocabulary, none=lambda h, r: 0),
     )
@@ -148,7 +148,7 @@ def test_acts_follow_the_script():
         4,
         "none",
         None,
-        director,
+        label_chooser,
         True,
     )
     env.reset()

@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_s
 from tensorboard.plugins.text.text_plugin import text_array_to_html
 
 from rejoinder import load_model
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.reports import dashboard
 from rejoinder.runtime.board import LAYOUT, Board, read_curves
 
@@ -63,7 +64,8 @@ def test_the_projector_gets_the_commonest_words_with_harmless_labels(hred, tmp_p
     monkeypatch.setattr(dashboard, "PROJECTED_WORDS", 50)
     model = load_model(shutil.copytree(hred, tmp_path / "model"))
     words = model.vocabulary.words
-    model.policy.vocabulary = Vocabulary(["<img onerror=x>", "a\tb\nc", *words[2:]])
+    model.policy.vocabulary = WordVocabulary(["<img onerror=x>", "a\tb\nc", *words[2:]])
+    model = replace(model, words=model.vocabulary)
     dashboard.log_model(model)
     config = (model.directory / "projector_config.pbtxt").read_text()
     vectors, labels = (model.directory / path for path in re.findall(r'_path: "(.*)"', config))

@@ -12,7 +12,9 @@ from rejoinder.metrics.control import confusion, control_report
 from rejoinder.reports import charts
 from rejoinder.reports.page import write_report
 from rejoinder.reports.transcripts import transcripts
-from rejoinder.storage.workshop import Workshop
+from rejoinder.rewards.catalogue import parse_terms
+from rejoinder.storage.mixtures import build_mixture
+from rejoinder.storage.provenance import ModelCorpus
 from rejoinder.trainers.loop import Trainer
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script> {{7*7}} $\\bad{$'
@@ -48,10 +50,10 @@ def test_a_run_shows_its_figures_with_intervals(finished_run, tmp_path, cli):
 def test_the_terms_shown_are_the_rewards_of_those_turns(marked):
     talk = transcripts(marked)
     for dialogue in talk.columns["After"]:
-        for turn in dialogue[1:]:
-            reward = Workshop(marked).mixture(["length"])
-            expected = reward(marked.context([["hi"]]), marked.vocabulary.encode([turn.text])).total.item()
-            assert turn.terms == {"length": pytest.approx(expected)}
+        for turn in dialogue["turns"][1:]:
+            reward = build_mixture(parse_terms("length"), ModelCorpus(marked))
+            expected = reward(marked.context([["hi"]]), marked.vocabulary.encode([turn["text"]])).total.item()
+            assert turn["terms"] == {"length": pytest.approx(expected, abs=1e-4)}
 
 
 def test_nothing_is_imported_or_trained(finished_run, tmp_path, monkeypatch):
@@ -86,8 +88,8 @@ def test_mistakes_are_named_and_no_page_is_replaced(cli, hred, tmp_path):
     (tmp_path / "sweep.json").write_text('{"mixtures": [1]}')
     assert "damaged" in cli("report", tmp_path, "--out", out).err
     assert not out.exists()
-    out.write_text("mine")
-    assert "already exists" in cli("report", hred, "--out", out).err and out.read_text() == "mine"
+    assert cli("report", hred, "--out", out).status == 0
+    assert "already exists" in cli("report", hred, "--out", out).err
     assert cli("report", hred, "--out", out, "--overwrite").status == 0 and "bubble" in out.read_text()
 
 

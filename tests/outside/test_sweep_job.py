@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pytest
 
-from rejoinder import RejoinderError, TrainSettings
+from rejoinder import RejoinderError, TrainSettings, train
 from rejoinder.errors import Interrupted
 from rejoinder.jobs import sweep_workers
 from rejoinder.jobs.sweep import sweep
@@ -166,14 +166,24 @@ def test_more_weights_extend_a_sweep_and_only_overwrite_deletes_trials(hred, tmp
     monkeypatch.setattr(sys.modules[sweep.__module__], "run_trials", stop)
     begin("length=1,2")
     trial, notes = tmp_path / "length=1,seed=0", tmp_path / "notes"
-    for folder in (trial, notes):
-        folder.mkdir()
+    train(tmp_path / "start", trial, replace(BRIEF, steps=1, reward=("length=1",)))
+    theirs = train(hred, tmp_path / "mine,seed=0", replace(BRIEF, steps=1, reward=("length=2",))).directory
+    notes = [
+        notes / "a.txt",
+        tmp_path / "lr=1,seed=3" / "a.txt",
+        tmp_path / "logs" / "a.log",
+        trial / "a.txt",
+    ]
+    for path in notes:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
     begin("length=1,2,3")
     with pytest.raises(RejoinderError, match="--overwrite"):
         begin("length(target=3)=1,2")
     assert trial.exists()
     begin("length(target=3)=1,2", overwrite=True)
-    assert notes.exists() and not trial.exists()
+    assert all(path.exists() for path in [*notes, theirs / "weights.safetensors"])
+    assert [path.name for path in trial.iterdir()] == ["a.txt"]
 
 
 def test_each_gpu_gets_a_seat(monkeypatch):

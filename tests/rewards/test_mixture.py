@@ -8,11 +8,11 @@ from toys import WORDS, text_mixture
 
 from rejoinder import Partial, RejoinderError, Reward, Term, TextReward, check_reward
 from rejoinder.corpora.context import Context
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.rewards.catalogue import is_built_in, parse_term, parse_terms
 from rejoinder.rewards.mixture import Mixture
 
-VOCABULARY = Vocabulary(WORDS)
+VOCABULARY = WordVocabulary(WORDS)
 RESOURCES = SimpleNamespace(vocabulary=VOCABULARY, median_words=2)
 BATCH = (
     Context.of([["red"], ["blue", "mauve"], ["gold"]], VOCABULARY),
@@ -32,7 +32,7 @@ def test_the_total_is_the_weighted_sum_of_the_terms_that_apply():
 def test_a_function_sees_the_real_text_of_unknown_words():
     seen = []
     text_mixture(VOCABULARY, spy=lambda history, reply: seen.append((history, reply)))(*BATCH)
-    assert seen[1] == (["Blue", "Mauve"], "Ochre")
+    assert seen[1] == (["blue", "mauve"], "ochre")
 
 
 def test_standardising_fixes_the_scale_once():
@@ -51,21 +51,21 @@ def test_the_floor_is_the_worst_case_of_bounds_or_of_what_was_seen():
         RESOURCES,
     )
     assert mixture.floor == -5
-    mixture.observe(BATCH[1], mixture(*BATCH).terms)
+    mixture.observe(BATCH[1], BATCH[0].label, mixture(*BATCH).terms)
     assert mixture.floor == -5 - len("Red red red")
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda h, r: math.nan if r == "Ochre" else 0, "gave nan"),
-        (lambda h, r: math.inf if r == "Ochre" else 0, "gave inf"),
-        (lambda h, r: 1 / (r != "Ochre"), r"raised ZeroDivisionError.*test_mixture.py, line"),
-        (lambda h, r: "good" if r == "Ochre" else 0, "returned 'good', which is not a number"),
+        (lambda h, r: math.nan if r == "ochre" else 0, "gave nan"),
+        (lambda h, r: math.inf if r == "ochre" else 0, "gave inf"),
+        (lambda h, r: 1 / (r != "ochre"), r"raised ZeroDivisionError.*test_mixture.py, line"),
+        (lambda h, r: "good" if r == "ochre" else 0, "returned 'good', which is not a number"),
     ],
 )
 def test_a_faulty_reward_is_named_with_the_reply(function, message):
-    with pytest.raises(RejoinderError, match=rf"reward mine {message}.*'Ochre'"):
+    with pytest.raises(RejoinderError, match=rf"reward mine {message}.*'ochre'"):
         text_mixture(VOCABULARY, mine=function)(*BATCH)
 
 
@@ -159,20 +159,20 @@ class Fragile(Reward):
     def prepare(self, resources):
         self.fail("prepare")
 
-    def observe(self, replies):
+    def observe(self, replies, labels):
         self.fail("observe")
 
     def __call__(self, context, replies):
-        self.fail("Ochre" in VOCABULARY.texts(replies) and "score")
+        self.fail("ochre" in VOCABULARY.texts(replies) and "score")
         return torch.zeros(len(replies))
 
 
 @pytest.mark.parametrize("error", [KeyError("gone"), SystemExit(0)])
-@pytest.mark.parametrize(("where", "ending"), [("prepare", ""), ("observe", ""), ("score", ".*'Ochre'")])
+@pytest.mark.parametrize(("where", "ending"), [("prepare", ""), ("observe", ""), ("score", ".*'ochre'")])
 def test_a_batched_reward_that_raises_anywhere_is_named(where, ending, error):
     with pytest.raises(RejoinderError, match=f"brittle raised {type(error).__name__}{ending}"):
         mixture = Mixture([Term("brittle", 1, Fragile(where, error))], RESOURCES)
-        mixture.observe(BATCH[1], mixture(*BATCH).terms)
+        mixture.observe(BATCH[1], BATCH[0].label, mixture(*BATCH).terms)
 
 
 def test_weights_and_scores_that_would_overflow_are_refused():

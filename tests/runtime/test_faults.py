@@ -16,8 +16,10 @@ import pytest
 import rejoinder
 from rejoinder import RejoinderError
 from rejoinder.runtime.board import Board, read_curves
-from rejoinder.runtime.files import new_file, write_json
-from rejoinder.storage.workshop import Workshop
+from rejoinder.runtime.files import write_json
+from rejoinder.runtime.outputs import new_file
+from rejoinder.storage.helpers import backward_model
+from rejoinder.storage.provenance import ModelCorpus
 from rejoinder.trainers.supervised import SupervisedTrainer
 
 PRETRAIN = ["pretrain", "--width", 16, "--embedding", 16, "--batch-tokens", 100, "--max-tokens", 4]
@@ -68,7 +70,7 @@ def test_a_model_survives_a_replacement_that_does_not_fit_the_disk(cli, hred, tm
     out = shutil.copytree(hred, tmp_path / "m")
     with room_for(20_000):
         result = cli(*PRETRAIN, "--steps", 1, "--max-words", 300, "--out", out, "--overwrite")
-    assert "Cannot write" in result.err and "weights.safetensors" in result.err
+    assert "Cannot write" in result.err and ".safetensors" in result.err
     assert rejoinder.load_model(out).card == rejoinder.load_model(hred).card
 
 
@@ -116,11 +118,11 @@ def test_a_damaged_stage_is_never_reused_and_overwrite_makes_it_again(tmp_path, 
 
 def test_a_damaged_helper_is_trained_again(hred, tmp_path, cpu_only):
     model = rejoinder.load_model(shutil.copytree(hred, tmp_path / "m", ignore=lambda *_: ["helpers"]))
-    Workshop(model).frozen("backward")
+    backward_model(ModelCorpus(model))
     [weights] = tmp_path.glob("m/helpers/*/weights.safetensors")
     whole = weights.read_bytes()
     truncate(weights)
-    Workshop(model).frozen("backward")
+    backward_model(ModelCorpus(model))
     assert weights.read_bytes() == whole
 
 
@@ -136,7 +138,10 @@ def test_a_runs_damaged_records_are_made_again(cli, tmp_path):
 
 
 def test_of_two_commands_that_write_one_file_the_later_does_not_replace_the_earlier(tmp_path):
-    with pytest.raises(RejoinderError, match="already exists"), new_file(tmp_path / "d") as handle:
+    with (
+        pytest.raises(RejoinderError, match="already exists"),
+        new_file(tmp_path / "d", False, bool) as handle,
+    ):
         handle.write("later")
         (tmp_path / "d").write_text("earlier")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]

@@ -13,7 +13,8 @@ from rejoinder.runtime.checkpoint import load_checkpoint, save_checkpoint
 from rejoinder.runtime.files import digest
 from rejoinder.runtime.workspace import locked
 from rejoinder.settings.helper_models import helper_plan
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.helpers import backward_model
+from rejoinder.storage.provenance import ModelCorpus
 
 FORMAT_1 = Path(__file__).parent.parent / "fixtures" / "format-1"
 BRIEF = PretrainSettings(width=16, embedding=16, steps=2)
@@ -62,8 +63,8 @@ def test_a_truncated_or_missing_file_is_named(copy, name):
 
 
 def test_a_newer_format_asks_for_an_upgrade(copy):
-    (copy / "model.json").write_text(json.dumps({"format": 3}))
-    with pytest.raises(RejoinderError, match=r"format version 3.*Upgrade"):
+    (copy / "model.json").write_text(json.dumps({"format": 4}))
+    with pytest.raises(RejoinderError, match=r"format version 4.*Upgrade"):
         rejoinder.load_model(copy)
 
 
@@ -119,7 +120,7 @@ def test_a_helper_is_reused_until_its_corpus_changes(tmp_path):
     model = rejoinder.pretrain(corpus, tmp_path / "m", BRIEF)
 
     def helpers():
-        Workshop(model).frozen("backward")
+        backward_model(ModelCorpus(model))
         return {path: path.stat().st_mtime_ns for path in tmp_path.glob("m/helpers/*/weights.safetensors")}
 
     first = helpers()

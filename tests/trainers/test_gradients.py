@@ -11,11 +11,12 @@ from rejoinder import TrainSettings
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.envs.dialogue import DialogueEnv
 from rejoinder.envs.tokens import TokenEnv
+from rejoinder.rewards.frozen import Frozen
 from rejoinder.runtime import ranks
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.decoding import SAMPLE
 from rejoinder.trainers import completions
-from rejoinder.trainers.advantages import discounted, generalised, leave_one_out, normalised
+from rejoinder.trainers.advantages import discounted, generalised, leave_one_out, unit
 from rejoinder.trainers.curricula import KLWeight, mixer_tokens, turns_at
 from rejoinder.trainers.muon import Muon, orthogonalised
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
@@ -46,7 +47,7 @@ def trainer_for(policy, function=reward, **settings):
     )
     env = TokenEnv(*common) if settings.env == "token" else DialogueEnv(*common, (), settings.turns, "none")
     examples = toy_examples(policy)
-    return PolicyGradientTrainer(policy, env, examples, (examples, examples.replies), settings)
+    return PolicyGradientTrainer(policy, env, examples, examples.batch(examples.replies), settings)
 
 
 def gradient(policy, value):
@@ -55,8 +56,15 @@ def gradient(policy, value):
     )
 
 
+def loss(trainer, experience, name="policy"):
+    return sum(part().get(name, 0) for part in trainer.losses(experience, 0))
+
+
 def estimated(trainer):
-    return gradient(trainer.policy, -trainer.losses(trainer.experience(0), 0)["policy"])
+    experience = trainer.experience(0)
+    with mixed_precision(trainer.device, trainer.settings.precision):
+        total = loss(trainer, experience)
+    return gradient(trainer.policy, -total)
 
 
 def small(**shape):
@@ -81,10 +89,12 @@ def small(**shape):
 def test_the_mean_gradient_is_the_exact_one(settings):
     policy = small()
     trainer = trainer_for(policy, **{"prompts": 4000} | settings)
-    trainer.reference, chosen = small(seed=1), trainer.settings
+    trainer.reference, chosen = Frozen(small(seed=1)), trainer.settings
     replies = every_reply(policy, 3)
     context = toy_context(policy)[1:2].repeat(len(replies))
-    own, theirs = (p.log_probs(context, replies, chosen.decoding).sum(1) for p in (policy, trainer.reference))
+    own, theirs = (
+        p.log_probs(context, replies, chosen.decoding).sum(1) for p in (policy, trainer.reference.policy)
+    )
     worth = (
         trainer.env.mixture(context, replies).total
         - chosen.kl * (own - theirs.detach())
@@ -92,6 +102,59 @@ def test_the_mean_gradient_is_the_exact_one(settings):
     )
     exact = gradient(policy, (own.exp() * worth).sum())
     assert (estimated(trainer) - exact).norm() < 0.1 * exact.norm()
+
+
+@pytest.mark.parametrize("algorithm", ["rloo", "reinforce", "ppo"])
+def test_with_the_default_settings_the_update_is_the_exact_gradient_of_reward_and_likelihood(algorithm):
+    """Normalising scales the policy gradient, and changes nothing else."""
+    policy, defaults = small(), {name: getattr(TrainSettings(), name) for name in PLAIN}
+    trainer = trainer_for(policy, **defaults, algorithm=algorithm, prompts=4000)
+    trainer.reference, chosen = Frozen(small(seed=1)), trainer.settings
+    replies = every_reply(policy, 3)
+    context = toy_context(policy)[1:2].repeat(len(replies))
+    own, theirs = (p.log_probs(context, replies, SAMPLE).sum(1) for p in (policy, trainer.reference.policy))
+    worth = trainer.env.mixture(context, replies).total - chosen.kl * (own - theirs.detach())
+    exact, found = gradient(policy, (own.exp() * worth).sum()), estimated(trainer)
+    assert (found / found.norm() - exact / exact.norm()).norm() < 0.1
+
+    real, _ = trainer.batches.batch(0)
+    mean = -policy.log_probs(*real).sum() / real.replies.lengths.sum()
+    exact = gradient(policy, chosen.supervised * trainer.batches.mean_tokens * mean)
+    torch.testing.assert_close(gradient(policy, loss(trainer, trainer.experience(0), "supervised")), exact)
+
+
+def weights_after_two_updates(function=reward, **settings):
+    trainer = trainer_for(policy := small(), function, **{"normalise": True, "prompts": 12} | settings)
+    trainer.reference = Frozen(small(seed=1))
+    # Adam would blow up the rounding in a gradient that is really 0.
+    for learner in filter(None, (trainer.learner, trainer.critic)):
+        learner.optimisers = [torch.optim.SGD(learner.weights)]
+    trainer.learner.learning_rate, trainer.steps = 0.1, 10
+    figures = [trainer.update(step) for step in range(2)][-1]
+    return torch.nn.utils.parameters_to_vector(policy.parameters()), figures
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"algorithm": "ppo"}, {"completions": 2}, {"env": "dialogue", "turns": 3, "algorithm": "ppo"}],
+    ids=str,
+)
+@pytest.mark.parametrize("parts", [3, 1000])
+def test_micro_batches_give_the_same_update(settings, parts):
+    settings = settings | {"kl": 0.3, "supervised": 0.5, "supervised_tokens": 40}
+    whole, split = (weights_after_two_updates(**settings, micro_batches=count) for count in (1, parts))
+    assert not torch.equal(whole[0], torch.nn.utils.parameters_to_vector(small().parameters()))
+    torch.testing.assert_close(whole, split, atol=2e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("algorithm", ["rloo", "ppo"])
+@pytest.mark.parametrize("scale", [1e-9, 1e6])
+def test_only_the_ratios_of_the_weights_matter(algorithm, scale):
+    plain, scaled = (
+        weights_after_two_updates(lambda h, r, k=k: k * reward(h, r), kl=0.3 * k, algorithm=algorithm)[0]
+        for k in (1, scale)
+    )
+    torch.testing.assert_close(plain, scaled, atol=1e-5, rtol=1e-4)
 
 
 def test_the_gradient_over_two_turns_is_the_exact_one():
@@ -128,7 +191,7 @@ def test_a_constant_reward_gives_no_gradient(env, algorithm):
 def test_with_dropout_the_first_ratio_is_one_and_the_first_kl_zero(settings):
     trainer = trainer_for(toy_policy("hred", dropout=0.4), algorithm="ppo", supervised=1.0, **settings)
     experience = trainer.experience(0)
-    first, second = (trainer.losses(experience, 0)["policy"] for _ in range(2))
+    first, second = (loss(trainer, experience) for _ in range(2))
     assert first == second
     torch.testing.assert_close(experience.sampled, experience.reference)
     assert trainer.update(0)["policy/kl"] == pytest.approx(0, abs=1e-6)
@@ -138,9 +201,9 @@ def test_with_dropout_the_first_ratio_is_one_and_the_first_kl_zero(settings):
 def test_ppo_stops_pushing_beyond_the_clip():
     trainer = trainer_for(small(), algorithm="ppo", env="dialogue")
     experience = trainer.experience(0)
-    trainer.losses(experience, 0)
+    loss(trainer, experience)
     experience.sampled = experience.sampled - experience.advantages.sign() * experience.chosen
-    assert gradient(trainer.policy, trainer.losses(experience, 0)["policy"]).norm() == 0
+    assert gradient(trainer.policy, loss(trainer, experience)).norm() == 0
 
 
 @pytest.mark.parametrize("rows", [4096, 1500])
@@ -239,7 +302,9 @@ def test_muon_stays_bounded_in_bfloat16_whatever_the_spectrum():
 
 def test_the_largest_rewards_allowed_still_give_unit_advantages():
     advantages = torch.tensor([[1e21], [-1e21]])
-    assert normalised(advantages, advantages != 0).flatten().tolist() == pytest.approx([1, -1])
+    assert (
+        advantages / unit(advantages, advantages, advantages != 0, 0)
+    ).flatten().tolist() == pytest.approx([1, -1])
 
 
 def test_jobs_are_dealt_evenly_among_ranks(monkeypatch):

@@ -13,10 +13,12 @@ from rejoinder.agents.decoding import generate
 from rejoinder.envs.dialogue import DialogueEnv
 from rejoinder.envs.prompts import CorpusPrompts, OwnPrompts
 from rejoinder.envs.tokens import TokenEnv
-from rejoinder.jobs.environments import build_env
-from rejoinder.metrics.endings import Stop
+from rejoinder.jobs.environments import build_env, corpus_prompts
+from rejoinder.metrics.endings import Endings, Stop
+from rejoinder.rewards.catalogue import parse_terms
 from rejoinder.settings.decoding import GREEDY, SAMPLE
-from rejoinder.storage.workshop import Workshop
+from rejoinder.storage.mixtures import build_mixture
+from rejoinder.storage.provenance import ModelCorpus
 from rejoinder.trainers.learner import Learner
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
 
@@ -48,7 +50,7 @@ def toy_trainer(policy, function, **settings):
         4,
     )
     env = TokenEnv(*common) if settings.env == "token" else DialogueEnv(*common, (), settings.turns, "none")
-    return PolicyGradientTrainer(policy, env, examples, (examples, examples.replies), settings)
+    return PolicyGradientTrainer(policy, env, examples, examples.batch(examples.replies), settings)
 
 
 def learned(kind, function, **settings):
@@ -58,7 +60,7 @@ def learned(kind, function, **settings):
     trainer = toy_trainer(policy, function, **settings)
     for step in range(trainer.steps):
         trainer.update(step)
-    context = trainer.feed.examples.context(trainer.feed.examples.replies)
+    context = trainer.env.prompts.examples.context(trainer.env.prompts.examples.replies)
     replies = generate(policy, context, SAMPLE, np.random.default_rng(0))
     return text_mixture(policy.vocabulary, task=answers)(context, replies).total.mean()
 
@@ -84,9 +86,9 @@ def test_a_nan_reward_or_loss_stops_before_any_weight_changes():
         toy_trainer(policy, lambda history, reply: math.nan if "red" in reply else 0).update(0)
     weight = next(policy.parameters())
     with pytest.raises(RejoinderError, match="The odd loss is not finite"):
-        Learner(policy, 0.1).step(lambda: {"fine": weight.sum(), "odd": weight.sum() * math.nan})
+        Learner(policy, 0.1).step([lambda: {"fine": weight.sum(), "odd": weight.sum() * math.nan}])
     with pytest.raises(RejoinderError, match="gradient is not finite"):
-        Learner(policy, 0.1).step(lambda: {"steep": (weight * 0).sum().sqrt()})
+        Learner(policy, 0.1).step([lambda: {"steep": (weight * 0).sum().sqrt()}])
     torch.testing.assert_close(policy.state_dict(), before, atol=0, rtol=0)
 
 
@@ -97,7 +99,7 @@ def test_mixer_starts_replies_with_real_tokens_and_does_not_reinforce_them():
     assert not experience.chosen[:, :2].any()
     assert experience.chosen[:, 2].any()
     expected = -trainer.policy.log_probs(experience.rollout.context, real.fit(2)).sum(1).mean()
-    torch.testing.assert_close(trainer.losses(experience, 0)["mixer"], expected)
+    torch.testing.assert_close(trainer.losses(experience, 0)[0]()["mixer"], expected)
 
 
 def test_own_prompts_follow_greedy_self_play():
@@ -106,7 +108,7 @@ def test_own_prompts_follow_greedy_self_play():
     prompts = OwnPrompts(policy, CorpusPrompts(examples, examples.replies), 0.5)
     first, second = (prompts.draw(40, generator).context[:20] for _ in range(2))
     replies = generate(policy, first, GREEDY)
-    alive = prompts.endings(first, replies, "strict") == Stop.GOING
+    alive = Endings(policy.vocabulary)(first, replies, "strict") == Stop.GOING
     expected = first.then(replies)[alive].texts(policy.vocabulary)
     assert expected
     assert second.texts(policy.vocabulary)[: len(expected)] == expected
@@ -115,9 +117,12 @@ def test_own_prompts_follow_greedy_self_play():
 
 def real_trainer(model, **settings):
     settings = TrainSettings(**{"prompts": 6, "discriminator_batch": 8, "precision": "float32"} | settings)
-    workshop = Workshop(rejoinder.load_model(model))
-    env = build_env(workshop, workshop.mixture(settings.reward), settings)
-    return PolicyGradientTrainer(workshop.model.policy, env, workshop.train, workshop.data.held_out, settings)
+    source = ModelCorpus(model := rejoinder.load_model(model))
+    mixture, (validation, turns) = build_mixture(parse_terms(settings.reward), source), source.data.held_out
+    env = build_env(model.policy, model.supervised(), mixture, corpus_prompts(source, settings), settings)
+    return PolicyGradientTrainer(
+        model.policy, env, source.data.split("train"), validation.batch(turns), settings
+    )
 
 
 @pytest.mark.parametrize("model", POLICIES)
@@ -137,7 +142,7 @@ def test_frozen_scorers_work_everywhere_and_do_not_drift(model, env, request):
         reward=(*rewards, "turn-repetition", "length"),
         learning_rate=0.01,
     )
-    examples = trainer.feed.examples
+    examples = trainer.env.prompts.examples
 
     def scores():
         batch = examples.batch(examples.replies[:20])
@@ -186,7 +191,7 @@ def test_a_discriminator_learns_to_spot_the_policy(ncm, name):
 def test_opener_filtering_keeps_the_prompts_least_likely_to_draw_a_dull_reply(hred, monkeypatch):
     monkeypatch.setattr("rejoinder.jobs.environments.RANKED_OPENERS", 400)
     trainer = real_trainer(hred, reward=("ease-of-answering",), openers_kept=0.1)
-    examples, kept = trainer.feed.examples, trainer.env.prompts.turns
+    examples, kept = trainer.env.prompts.examples, trainer.env.prompts.turns
 
     def ease(turns):
         return trainer.env.mixture(*examples.batch(turns - 1)).total
@@ -217,6 +222,6 @@ def test_training_inside_another_precision_block_sees_its_own_updates():
     learner = Learner(layer, 0.1, precision="bfloat16")
     with torch.autocast("cpu", enabled=False):
         losses = [
-            learner.step(lambda: {"fit": (layer(inputs).float() - 1).square().mean()}) for _ in range(30)
+            learner.step([lambda: {"fit": (layer(inputs).float() - 1).square().mean()}]) for _ in range(30)
         ]
     assert losses[-1]["fit"] < 0.1 * losses[0]["fit"]

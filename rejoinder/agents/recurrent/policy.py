@@ -1,4 +1,4 @@
-"""HRED, Seq2Seq and the conditional NCM, as three arrangements of one reader and one decoder.
+"""HRED, Seq2Seq and the conditional NCM, as three arrangements of one encoder and one decoder.
 
 All three feed a summary of the context to the decoder at every step. The NCM adds the requested label
 to it (Kawano et al. 2019), and Seq2Seq adds attention over the last two turns (Luong et al. 2015).
@@ -6,18 +6,21 @@ to it (Kawano et al. 2019), and Seq2Seq adds attention over the last two turns (
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rejoinder.agents.packing import Packing
-from rejoinder.agents.policy import Policy, State
+from rejoinder.agents.policy import Policy
 from rejoinder.agents.recurrent.cells import stack
-from rejoinder.agents.recurrent.encoder import ContextEncoder, EncodedContext
+from rejoinder.agents.recurrent.encoder import ContextEncoder
 from rejoinder.agents.recurrent.layers import AutocastLinear, Dropout, Linear, Norm
 from rejoinder.agents.recurrent.softmax import AdaptiveSoftmax
+from rejoinder.agents.stepping import State
 from rejoinder.corpora.context import ABSENT, Context
-from rejoinder.corpora.vocabulary import Vocabulary
+from rejoinder.corpora.utterances import Utterances
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.runtime.devices import product_type
 from rejoinder.settings.model import Architecture
 
@@ -27,8 +30,9 @@ LABEL_DROPOUT = 0.03
 
 class RecurrentPolicy(Policy):
     shared = ("memory", "visible")
+    output: AdaptiveSoftmax
 
-    def __init__(self, shape: Architecture, vocabulary: Vocabulary, labels: Sequence[str] = ()) -> None:
+    def __init__(self, shape: Architecture, vocabulary: WordVocabulary, labels: Sequence[str] = ()) -> None:
         super().__init__(vocabulary, labels if shape.policy == "ncm" else (), shape.max_tokens)
         self.shape, width = shape, shape.width
         self.replayable = shape.cell != "sru-package"
@@ -56,16 +60,11 @@ class RecurrentPolicy(Policy):
         self.readout = AutocastLinear(width, shape.embedding)
         if shape.recall:
             self.recall_gate = AutocastLinear(width, shape.embedding)
+        del self.output  # so that its weights come last, as a checkpoint's optimiser state has them
         self.output = AdaptiveSoftmax(self.encoder.embedding)
 
     def start(self, context: Context) -> State:
-        return self.begin(self.read(context), context.label)
-
-    def read(self, context: Context) -> EncodedContext:
-        """The part of `start` that does not depend on the label."""
-        return self.encoder(context, attend=self.shape.policy == "seq2seq")
-
-    def begin(self, reading: EncodedContext, label: Tensor) -> State:
+        reading, label = self.encoder(context, attend=self.shape.policy == "seq2seq"), context.label
         condition, state = self.dropout(reading.summary), State()
         if self.labels:
             state["next_label"] = self.next_label(condition)
@@ -106,6 +105,23 @@ class RecurrentPolicy(Policy):
 
     def label_log_probs(self, state: State) -> Tensor:
         return state["next_label"].log_softmax(1)
+
+    def turn_vectors(self, turns: Utterances) -> Tensor:
+        return self.encoder.utterances(turns)
+
+    @torch.no_grad()
+    def word_vectors(self) -> Tensor:
+        """[vocabulary, width], of length 1."""
+        return self.encoder.embedding.table()
+
+    @torch.no_grad()
+    def initialise(self, counts: np.ndarray, start: nn.Module | None = None) -> None:
+        """Makes an untrained network predict words by their `counts`, and then copies in what `start` knows.
+        New words and labels come after the old ones, so each old tensor is the start of its new one."""
+        self.output.set_prior(torch.from_numpy(counts) + 0.5)
+        weights = self.state_dict()
+        for name, value in start.state_dict().items() if start else ():
+            weights[name][: len(value)] = value
 
 
 def _attend(queries: Tensor, state: State) -> Tensor:

@@ -1,10 +1,7 @@
-"""From a network's features to the next token.
+"""The adaptive softmax (Grave et al. 2017), over the same word vectors as the input.
 
-The adaptive softmax is an exact distribution, and every method here is exact: sampling draws a cluster and
-then a word in it, and search opens a cluster only when its whole probability could beat what it has.
-
-Under a `Decoding` the distribution is the policy's: the special tokens are banned, and so is END as a
-reply's first token. Without one it is the plain likelihood, which perplexity uses.
+It is an exact distribution, and every method here is exact: sampling draws a cluster and then a word in it,
+and search opens a cluster only when its whole probability could beat what it has.
 """
 
 from itertools import repeat
@@ -15,22 +12,21 @@ from torch import Tensor, nn
 from rejoinder.agents.choices import draw, likeliest, pick, tempering, top
 from rejoinder.agents.products import linear
 from rejoinder.agents.recurrent.embedding import Embedding
-from rejoinder.agents.truncation import least_kept
-from rejoinder.corpora.utterances import END
+from rejoinder.agents.softmax import NEVER, Softmax, banned
 from rejoinder.runtime.devices import cached_for_weights
-from rejoinder.settings.decoding import SAMPLE, Decoding
+from rejoinder.settings.decoding import Decoding
 
-NEVER = float("-inf")
 LOGITS = 15_000_000
 """A CPU scores at most this many at once: larger blocks come fresh from the system, a page at a time."""
 
 
-class AdaptiveSoftmax(nn.Module):
+class AdaptiveSoftmax(Softmax):
     embedding: Embedding
 
     def __init__(self, embedding: Embedding) -> None:
-        super().__init__()
-        # Not a submodule: the reader owns these weights, and they must be saved once.
+        super().__init__(embedding.size)
+        self.width = embedding.width
+        # Not a submodule: the encoder owns these weights, and they must be saved once.
         self.__dict__["embedding"] = embedding
         self.head_words = embedding.edges[1]
         self.tails = range(1, len(embedding.spans))
@@ -57,25 +53,11 @@ class AdaptiveSoftmax(nn.Module):
             "head",
             lambda: [torch.cat(two) if self.tails else two[0] for two in parts],
         )
-        logits = linear(features, weight, bias)
-        if first is not None:
-            # Autograd need not know: a token of probability zero gets no gradient anyway.
-            unseen = logits.detach()
-            unseen[:, :END] = NEVER
-            unseen[:, END].masked_fill_(first, NEVER)
-        return logits
+        return banned(linear(features, weight, bias), first)
 
     def _tail(self, tail: int, features: Tensor) -> Tensor:
         """[n, words in the cluster] logits"""
         return self.embedding.scores(tail, features, self.biases[tail])
-
-    def _limit(self, decoding: Decoding) -> int:
-        """How many ids are on the shortlist."""
-        return (
-            min(END + 1 + decoding.shortlist, self.embedding.size)
-            if decoding.shortlist
-            else self.embedding.size
-        )
 
     def _listed(self, tail: int, logits: Tensor, decoding: Decoding) -> Tensor:
         """A cluster's `logits` without the words that are off the shortlist; at least one is left."""
@@ -94,40 +76,21 @@ class AdaptiveSoftmax(nn.Module):
         words, gates, _ = head.tensor_split([self.head_words, self.head_words + len(opened)], 1)
         return torch.cat([words, (gates + torch.stack(shifts, 1)).to(head.dtype)], 1)
 
-    def dense(
-        self, features: Tensor, first: Tensor | None = None, decoding: Decoding | None = None
-    ) -> Tensor:
-        """[n, width] -> [n, tokens] log-probabilities; under a shortlist, of the tokens on it."""
-        decoding, exact = decoding or SAMPLE, self.tail_bias.dtype
-        limit, logits = self._limit(decoding), self._head(features, first)
+    def _untempered(self, features: Tensor, first: Tensor | None, limit: int) -> Tensor:
+        exact, logits = self.tail_bias.dtype, self._head(features, first)
         head, *gates = logits.log_softmax(1, dtype=exact).split([self.head_words] + [1] * len(self.tails), 1)
         opened = [tail for tail in self.tails if self.embedding.edges[tail] < limit]
         rare = [gates[tail - 1] + self._tail(tail, features).log_softmax(1, dtype=exact) for tail in opened]
-        scores = torch.cat([head, *rare], 1)[:, :limit]
-        if decoding.reshapes:
-            scores = (scores / decoding.temperature).log_softmax(1)
-        if decoding.truncates:
-            scores = scores.masked_fill(scores < least_kept(scores.detach(), decoding), NEVER).log_softmax(1)
-        return scores
+        return torch.cat([head, *rare], 1)
 
-    def log_prob(
-        self, features: Tensor, tokens: Tensor, first: Tensor | None = None, decoding: Decoding | None = None
-    ) -> Tensor:
-        """[n, width] and [n] -> [n]"""
-        decoding, tokens = decoding or SAMPLE, self.embedding.known(tokens)
+    def _log_prob(self, features: Tensor, tokens: Tensor, first: Tensor | None, decoding: Decoding) -> Tensor:
         rows = 1 << max(3, (LOGITS // self.head_words).bit_length() - 1)
         if features.is_cpu and len(tokens) > rows:
             firsts = repeat(None) if first is None else first.split(rows)
             parts = zip(features.split(rows), tokens.split(rows), firsts, strict=False)
-            return torch.cat([self.log_prob(*part, decoding) for part in parts])
-        if not decoding.shortlist:
-            return self._log_prob(features, tokens, first, decoding)
-        listed = tokens < self._limit(decoding)
-        return self._log_prob(features, tokens * listed, first, decoding).masked_fill(~listed, NEVER)
-
-    def _log_prob(self, features: Tensor, tokens: Tensor, first: Tensor | None, decoding: Decoding) -> Tensor:
+            return torch.cat([self._log_prob(*part, decoding) for part in parts])
         if decoding.truncates:
-            return self.dense(features, first, decoding).gather(1, tokens[:, None])[:, 0]
+            return super()._log_prob(features, tokens, first, decoding)
 
         def rare(tail: int, features: Tensor, tokens: Tensor) -> Tensor:
             logits = self._listed(tail, self._tail(tail, features), decoding)
@@ -139,9 +102,8 @@ class AdaptiveSoftmax(nn.Module):
         return head + self.embedding.by_cluster(clusters, torch.zeros_like(head), rare, features, tokens)
 
     def sample(self, features: Tensor, first: Tensor, decoding: Decoding, noise: Tensor) -> Tensor:
-        """[n] tokens, determined by `noise` [n, 2], which is uniform in [0, 1)."""
         if decoding.truncates:
-            return draw(self.dense(features, first, decoding), noise[:, 0])
+            return super().sample(features, first, decoding, noise)
 
         def rare(tail: int, features: Tensor, noise: Tensor) -> Tensor:
             logits = self._listed(tail, self._tail(tail, features), decoding)
@@ -151,25 +113,15 @@ class AdaptiveSoftmax(nn.Module):
         clusters = (entries - (self.head_words - 1)).clamp_(min=0)
         return self.embedding.by_cluster(clusters, entries, rare, features, noise[:, 1])
 
-    def best(
+    def _candidates(
         self, features: Tensor, first: Tensor, so_far: Tensor, beams: int
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """One step of beam search, from `features` [contexts * paths, width] and scores [contexts, paths].
-
-        Returns the best continuations' scores, paths and tokens, each [contexts, beams].
-        """
-        contexts, so_far = len(so_far), so_far.reshape(-1, 1)
+    ) -> tuple[Tensor, Tensor]:
         if not features.is_cpu:
-            scores, tokens = likeliest(self.dense(features, first), beams)
-            scores += so_far
-        else:
-            # Enough entries that `beams` of them are words; a cluster that is not among them cannot win.
-            scores, tokens = likeliest(self._head(features, first), beams + len(self.tails))
-            scores += so_far
-            if self.tails:
-                scores, tokens = self._opened(features, scores, tokens, contexts, beams)
-        scores, kept = top(scores.view(contexts, -1), beams)
-        return scores, kept // (tokens.shape[1]), tokens.view(contexts, -1).gather(1, kept)
+            return super()._candidates(features, first, so_far, beams)
+        # Enough entries that `beams` of them are words; a cluster that is not among them cannot win.
+        scores, tokens = likeliest(self._head(features, first), beams + len(self.tails))
+        scores += so_far.reshape(-1, 1)
+        return self._opened(features, scores, tokens, len(so_far), beams) if self.tails else (scores, tokens)
 
     def _opened(
         self, features: Tensor, scores: Tensor, entries: Tensor, contexts: int, beams: int

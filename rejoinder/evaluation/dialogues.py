@@ -1,0 +1,51 @@
+"""Dialogues as records, with each turn's label and reward terms."""
+
+from collections.abc import Sequence
+from math import isnan
+from typing import Any
+
+import numpy as np
+
+from rejoinder.agents.partners import Partner
+from rejoinder.corpora.context import ABSENT, Context
+from rejoinder.envs.conversation import Conversation
+from rejoinder.metrics.endings import Stop
+from rejoinder.rewards.mixture import Mixture
+from rejoinder.storage.model import Model
+
+
+def scored_dialogues(
+    model: Model,
+    speakers: Sequence[Partner],
+    mixture: Mixture,
+    openers: Sequence[str],
+    turns: int,
+    rule: str,
+    random: np.random.Generator,
+) -> list[dict[str, Any]]:
+    """The first of the two `speakers` is B, and answers the openers. `mixture` is that of `model`."""
+    vocabulary, label_set = model.vocabulary, (model.labels and model.card.label_set) or "act"
+    talk = Conversation(Context.after(vocabulary.encode(openers, model.policy.device)), vocabulary, rule)
+    dialogues: list[list[dict[str, Any]]] = [[{"speaker": "A", "text": text}] for text in openers]
+    for time, (rows, context, replies) in enumerate(talk.play(speakers, turns, random)):
+        labels = speakers[time % 2].labels
+        # The rewards know only the model's own labels.
+        scored = mixture(context if labels == model.labels else context.asking(ABSENT), replies)
+        terms = {name: values.tolist() for name, values in scored.terms.items()}
+        columns = zip(
+            rows.tolist(),
+            vocabulary.texts(replies),
+            context.label.tolist(),
+            scored.total.tolist(),
+            strict=True,
+        )
+        for index, (row, text, label, total) in enumerate(columns):
+            turn = {"speaker": "BA"[time % 2], "text": text} | (
+                {} if label == ABSENT else {label_set: labels[label]}
+            )
+            applied = {
+                name: round(values[index], 4) for name, values in terms.items() if not isnan(values[index])
+            }
+            dialogues[row].append(turn | {"reward": round(total, 4), "terms": applied})
+    stops = [Stop(stop).name.lower() for stop in talk.stops.tolist()]
+    return [{"stop": stop, "turns": turns} for stop, turns in zip(stops, dialogues, strict=True)]
