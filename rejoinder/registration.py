@@ -4,6 +4,7 @@ Importing it here would take a tenth of a second, as long as all the rest of `re
 no longer reads entry points.
 """
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -11,10 +12,19 @@ from types import ModuleType
 
 
 def register_environments() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_use_one_thread)
     if "gymnasium" in sys.modules:
         _register()
     else:
         sys.meta_path.insert(0, _Watcher())
+
+
+def _use_one_thread() -> None:
+    """Gymnasium's async vector environments fork. A forked process inherits OpenMP's record of its threads
+    but not the threads, and would wait for them for ever. PyTorch's data loaders do the same as this."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
 
 
 def _register() -> None:

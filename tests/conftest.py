@@ -16,8 +16,8 @@ from rejoinder.settings import helper_models
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
-# The tensors here are tiny, and threads only get in each other's way.
-torch.set_num_threads(1)
+# Test workers and subprocesses share the cores, so their idle threads must sleep rather than spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 torch.cuda.is_available() and torch.cuda.init()  # before `cpu_only` can hide the GPU for good
 
 SMALL = {
@@ -36,7 +36,6 @@ def small_world(tmp_path_factory):
     brief = {"width": 32, "embedding": 32, "steps": 40, "batch_tokens": 400}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REJOINDER_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("OMP_NUM_THREADS", "1")
         patch.setitem(helper_models._READERS, "tiny", helper_models._READERS["tiny"] | brief)
         patch.setitem(helper_models._BACKWARD, "tiny", helper_models._BACKWARD["tiny"] | brief)
         yield
