@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from rejoinder.errors import RejoinderError
 
@@ -16,7 +17,7 @@ T = TypeVar("T")
 
 MANY_ROWS = 128
 
-_derived: ContextVar[dict[Hashable, Any] | None] = ContextVar("derived", default=None)
+_cache: ContextVar[dict[Hashable, tuple["_Watcher", Any]] | None] = ContextVar("cache", default=None)
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -61,18 +62,15 @@ def precision_for(rows: int, precision: str = "auto") -> str:
 
 @contextmanager
 def mixed_precision(device: torch.device, precision: str = "auto") -> Iterator[None]:
-    """Matrix products in bfloat16, all else in float32. Leave the block before changing weights:
-    it caches their rounded copies."""
+    """Matrix products in bfloat16, all else in float32. `cached_for_weights` keeps its results meanwhile."""
     enabled = precision == "bfloat16" or (precision == "auto" and has_bfloat16(device.type))
-    outer = _derived.set({})
+    outer = _cache.set({})
     try:
-        with torch.autocast(device.type, torch.bfloat16, enabled=enabled):
+        # Autocast's own cache of rounded weights never notices that one has changed.
+        with torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False):
             yield
     finally:
-        # Training may be nested in an outer block, which must not then see stale weights.
-        _derived.reset(outer)
-        (_derived.get() or {}).clear()
-        torch.clear_autocast_cache()
+        _cache.reset(outer)
 
 
 def product_type(weight: torch.Tensor) -> torch.dtype:
@@ -83,10 +81,41 @@ def product_type(weight: torch.Tensor) -> torch.dtype:
 
 
 def cached_for_weights(weights: Sequence[torch.Tensor], name: Hashable, compute: Callable[[], T]) -> T:
-    """`compute()`, which depends only on `weights`. Without gradients, a `mixed_precision` block keeps it."""
-    known = _derived.get()
-    if known is None or torch.is_grad_enabled():
+    """`compute()`, which may depend on nothing but `weights` and `name`. Where no gradient is needed, it is
+    kept until one of the weights changes or the `mixed_precision` block ends."""
+    entries, key = _cache.get(), (name, *map(id, weights))
+    if entries is None or torch.is_grad_enabled():
         return compute()
-    if (key := (name, *map(id, weights))) not in known:
-        known[key] = weights, compute()  # holding the weights keeps their ids from being reused
-    return known[key][1]
+    if key in entries:
+        watcher, value = entries[key]
+        if watcher.state() == watcher.first:
+            return value
+        entries.clear()
+    if any(weight.is_inference() for weight in weights):  # PyTorch does not count changes to these
+        return compute()
+    with torch.inference_mode(False), torch.no_grad():  # so that the result has a version counter too
+        entries[key] = _Watcher(weights), (value := compute())
+    return value
+
+
+class _Watcher:
+    """Tells when weights change. It holds them, so that no other tensor can take over their ids."""
+
+    optimiser_steps = 0
+
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        self.weights = weights
+        readable = (each.detach() for each in weights if each.is_cpu and each.dtype is not torch.bfloat16)
+        self.samples = [each.numpy().ravel("K")[:: each.numel() // 8 + 1] for each in readable]
+        self.first = self.state()
+
+    def state(self) -> object:
+        """PyTorch's version counters miss its fused optimisers, so steps are counted too. They also miss
+        writes through `.data`, which a sample of the values shows unless only a few have changed."""
+        versions = [(weight._version, weight.data_ptr()) for weight in self.weights]
+        return versions, self.optimiser_steps, [sample.tobytes() for sample in self.samples]
+
+
+@register_optimizer_step_post_hook
+def _count_step(*_: object) -> None:
+    _Watcher.optimiser_steps += 1
