@@ -1,39 +1,45 @@
-"""Scoring, drawing and ranking the entries of `logits` [rows, entries], without a float32 copy of them."""
+"""Scoring, drawing and ranking the entries of `logits` [rows, entries]."""
 
 from typing import Any
 
+import numpy as np
 import torch
-from numpy import float32
+import torch.nn.functional as F
 from torch import Tensor
 
-from rejoinder.agents.kernels import logits as kernels
-from rejoinder.agents.kernels.launch import fusible, launch, threads_for
+from rejoinder.agents import kernels
+from rejoinder.agents.kernels import threads_for
+
+FEW = 20
+"""Up to this many of a row's highest values are found one at a time."""
 
 
 def pick(logits: Tensor, columns: Tensor, temperature: float = 1.0) -> Tensor:
     """[rows]: the log-probability of one column a row."""
-    if fusible(logits):
-        return _Pick.apply(logits, columns, float32(1 / temperature))
-    return _log_softmax(logits, temperature).gather(1, columns[:, None])[:, 0]
+    if kernels.applies("logits", logits, or_bfloat16=True):
+        known = columns.numpy()
+        if known.shape != logits.shape[:1] or ((known < 0) | (known >= logits.shape[1])).any():
+            raise IndexError(f"Each of {len(logits)} rows needs an id from 0 to {logits.shape[1] - 1}.")
+        return _Pick.apply(logits, columns, np.float32(1 / temperature))
+    return _tempered(logits, temperature).log_softmax(1).gather(1, columns[:, None])[:, 0]
 
 
 def tempering(logits: Tensor, listed: int, temperature: float) -> Tensor:
     """[rows]: how much a cluster's logit moves once it is cut to its first `listed` entries, and tempered."""
-    if fusible(logits):
-        return _Tempering.apply(logits, listed, float32(1 / temperature))
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    return temperature * (logits[:, :listed] / temperature).logsumexp(1) - logits.logsumexp(1)
+    # The log of a softmax's denominator is any logit minus its log-probability, so column 0 cancels out.
+    first = logits.new_zeros(len(logits), dtype=torch.long)
+    return pick(logits, first) - temperature * pick(logits[:, :listed], first, temperature)
 
 
 @torch.no_grad()
 def draw(logits: Tensor, noise: Tensor, temperature: float = 1.0) -> Tensor:
     """[rows] columns, by inverting the cumulative distribution at `noise` [rows], uniform in [0, 1)."""
-    if fusible(logits):
-        out = torch.empty(len(noise), dtype=torch.long)
-        launch(kernels.draw, threads_for(logits.numel()), logits, float32(1 / temperature), noise, out)
+    if kernels.applies("logits", logits, or_bfloat16=True) and noise.shape == logits.shape[:1]:
+        out = torch.empty(noise.shape, dtype=torch.long)
+        kernels.logits.draw(threads_for(logits.numel()), logits, np.float32(1 / temperature), noise, out)
         return out
-    shares = _log_softmax(logits, temperature).exp()
-    # A parallel running sum can rise by rounding at a share of zero, and such a column must never be drawn.
+    shares = _tempered(logits, temperature).softmax(1)
+    # A GPU's parallel running sum can rise by rounding at a probability of zero, which must never be drawn.
     running = shares.cumsum(1).masked_fill_(shares == 0, 0)
     return (running >= (1 - noise[:, None]) * running.amax(1, keepdim=True)).max(1).indices
 
@@ -41,17 +47,21 @@ def draw(logits: Tensor, noise: Tensor, temperature: float = 1.0) -> Tensor:
 @torch.no_grad()
 def likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The highest log-probabilities and their columns, [rows, count] each, padded with minus infinity."""
-    if fusible(logits):
-        rows = logits.shape[0]
-        totals, values = torch.empty(rows), torch.empty(rows, count)
-        columns = torch.empty(rows, count, dtype=torch.long)
-        launch(kernels.likeliest, threads_for(logits.numel()), logits, totals, values, columns)
-        return values.sub_(totals[:, None]), columns
-    scores = _log_softmax(logits, 1)
-    if count > scores.shape[1]:
-        scores = torch.nn.functional.pad(scores, (0, count - scores.shape[1]), value=-torch.inf)
-    values, columns = top(scores, count)
+    scores = _tempered(logits, 1).log_softmax(1)
+    if scores.is_cpu and count <= FEW:
+        return _few_highest(scores.numpy(), count)
+    values, columns = top(F.pad(scores, (0, max(0, count - scores.shape[1])), value=-torch.inf), count)
     return values, columns.clamp(max=logits.shape[1] - 1)
+
+
+def _few_highest(scores: np.ndarray, count: int) -> tuple[Tensor, Tensor]:
+    """Quicker than `topk`, and among equal scores, which bfloat16 makes common, the first column wins."""
+    rows, values, columns = np.arange(len(scores)), [], []
+    for _ in range(count):
+        columns.append(best := scores.argmax(1))
+        values.append(scores[rows, best])
+        scores[rows, best] = -np.inf
+    return torch.from_numpy(np.stack(values, 1)), torch.from_numpy(np.stack(columns, 1))
 
 
 def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -59,16 +69,17 @@ def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return scores.max(1, keepdim=True) if count == 1 else scores.topk(min(count, scores.shape[1]))
 
 
-def _log_softmax(logits: Tensor, temperature: float) -> Tensor:
-    exact = torch.promote_types(logits.dtype, torch.float32)
-    return (logits if temperature == 1 else logits.to(exact) / temperature).log_softmax(1, dtype=exact)
+def _tempered(logits: Tensor, temperature: float) -> Tensor:
+    """In float32 at least."""
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return logits if temperature == 1 else logits / temperature
 
 
 class _Pick(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, columns: Tensor, scale: float32) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, columns: Tensor, scale: np.float32) -> Tensor:
         totals, out, ctx.scale = torch.empty(len(columns)), torch.empty(len(columns)), scale
-        launch(kernels.pick, threads_for(logits.numel()), logits, scale, columns, totals, out)
+        kernels.logits.forward(threads_for(logits.numel()), logits, scale, columns, totals, out)
         ctx.save_for_backward(logits, columns, totals)
         return out
 
@@ -76,23 +87,5 @@ class _Pick(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
         logits, columns, totals = ctx.saved_tensors
         out = logits.new_empty(logits.shape)
-        launch(
-            kernels.pick_backward, threads_for(out.numel()), grads[0], logits, ctx.scale, columns, totals, out
-        )
-        return out, None, None
-
-
-class _Tempering(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, listed: int, scale: float32) -> Tensor:
-        totals, ctx.given = torch.empty(logits.shape[0], 2), (scale, listed)
-        launch(kernels.temper, threads_for(logits.numel()), logits, *ctx.given, totals)
-        ctx.save_for_backward(logits, totals)
-        return totals[:, 1] - totals[:, 0]
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
-        logits, totals = ctx.saved_tensors
-        out = logits.new_empty(logits.shape)
-        launch(kernels.temper_backward, threads_for(out.numel()), grads[0], logits, *ctx.given, totals, out)
+        kernels.logits.backward(threads_for(out.numel()), grads[0], logits, ctx.scale, columns, totals, out)
         return out, None, None

@@ -5,14 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rejoinder.agents.kernels.launch import launch, threads_for
-from rejoinder.agents.kernels.words import highest
 from rejoinder.runtime.devices import indices_on
 
 
 class Packing:
     def __init__(self, lengths: Tensor) -> None:
-        """`lengths` [rows] are all at least 1. Worked out on the host, which a GPU then hears from once."""
+        """`lengths` [rows] are at least 1. The indices are made on the CPU, and reach a GPU in one copy."""
         self.lengths, known = lengths, lengths.cpu().numpy()
         order = np.argsort(-known, kind="stable")
         sizes = np.bincount(known)[:0:-1].cumsum()[::-1]
@@ -43,19 +41,16 @@ class Packing:
 
     def maximum(self, packed: Tensor) -> Tensor:
         """[tokens, width] -> [rows, width]"""
-        if not (packed.is_cpu and packed.dtype is torch.float32):
+        if not packed.is_cpu:
             return F.embedding_bag(self.by_row, packed, self._firsts, mode="max")
-        places = torch.empty(len(self.order), packed.shape[1], dtype=torch.long)
-        launch(
-            highest,
-            threads_for(packed.numel()),
-            packed.detach(),
-            self.starts,
-            self.ranked,
-            self.order,
-            places,
-        )
-        return packed.gather(0, places)
+        values, rows = packed.detach(), self.row[:, None].expand_as(packed)
+        top = values.new_empty(len(self.lengths), values.shape[1])
+        top.scatter_reduce_(0, rows, values, "amax", include_self=False)
+        if not (packed.requires_grad and torch.is_grad_enabled()):
+            return top
+        # The mean of the highest values has the same gradient, which is several times quicker to find.
+        highest = torch.eq(values, self.spread(top), out=torch.empty_like(values))
+        return self.total(packed * highest) / self.total(highest)
 
     def total(self, packed: Tensor) -> Tensor:
         """[tokens, width] -> [rows, width]"""

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numba.core.registry import cpu_target
 from torch import Tensor
 
-from rejoinder.agents.kernels import products as kernels
-from rejoinder.agents.kernels.launch import Array, array, launch, threads_for
-from rejoinder.agents.kernels.tiles import PANEL
+from rejoinder.agents import kernels
+from rejoinder.agents.kernels import threads_for
 from rejoinder.runtime.devices import cached_for_weights, product_type
 
 FEW_ROWS = 16
@@ -19,18 +17,21 @@ FEW_ROWS = 16
 
 @cache
 def _most_rows() -> float:
-    """That our kernel should take. It does not use AMX, so where there is that, oneDNN gets all but a few."""
+    """The most rows for our kernel. It needs AVX-512 BF16, and does not use AMX as PyTorch's oneDNN does."""
+    from numba.core.registry import cpu_target
+
     features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
     return -1 if "+avx512bf16" not in features else FEW_ROWS if "+amx-bf16" in features else np.inf
 
 
-def _ours(rows: Tensor, dtype: torch.dtype) -> bool:
-    return dtype is torch.bfloat16 and rows.is_cpu and rows.shape[0] <= _most_rows()
+def _kernel_takes(rows: Tensor, dtype: torch.dtype) -> bool:
+    usable = dtype is torch.bfloat16 and kernels.applies("products", rows, or_bfloat16=True)
+    return usable and rows.shape[0] <= _most_rows()
 
 
-def _for_library(rows: Tensor, dtype: torch.dtype) -> Tensor:
-    """oneDNN compiles a bfloat16 kernel for each new shape, and packed batches all differ, so it gets zero
-    rows up to a round number."""
+def _padded(rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """`rows` in `dtype`. oneDNN compiles bfloat16 code for each new shape, and packed batches all differ, so
+    rows of zeros make their number up to a round one."""
     if dtype is not torch.bfloat16 or not rows.is_cpu:
         return rows.to(dtype)
     return F.pad(rows.to(dtype), (0, 0, 0, -len(rows) % max(8, 1 << max(0, len(rows).bit_length() - 5))))
@@ -48,36 +49,33 @@ class Matrix:
         return self.weight.to(self.dtype), None if self.bias is None else self.bias.to(self.dtype)
 
     @cached_property
-    def _laid_out(self) -> tuple[Array, Array]:
-        weight, threads = self.weight, threads_for(self.size // 4)
-        # From torch, whose memory is aligned to a cache line.
-        panels = array(
-            torch.empty(-(-len(weight) // PANEL), -(-weight.shape[1] // 2), PANEL, dtype=torch.uint32)
-        )
+    def _packed(self) -> tuple[np.ndarray, np.ndarray]:
+        weight, threads, panel = self.weight, threads_for(self.size // 4), kernels.tiles.PANEL
+        # Made by torch, whose memory is aligned to a cache line.
+        panels = torch.empty(-(-len(weight) // panel), -(-weight.shape[1] // 2), panel, dtype=torch.uint32)
         if weight.is_contiguous():
-            launch(kernels.lay_out, threads, weight, panels)
+            kernels.products.pack(threads, weight, panels)
         else:
-            launch(kernels.lay_out_across, threads, weight.T, panels)
-        return panels, np.zeros(len(weight), np.float32) if self.bias is None else array(self.bias)
+            kernels.products.pack_transposed(threads, weight.T, panels)
+        bias = torch.zeros(len(weight)) if self.bias is None else self.bias.float().expand(len(weight))
+        return panels.numpy(), bias.contiguous().numpy()
 
     def __call__(self, inputs: Tensor, result: torch.dtype | None = None) -> Tensor:
         """[rows, in] -> [rows, out], of type `result` or else in the precision of the product."""
         rows, result = inputs.shape[0], result or self.dtype
-        if not _ours(inputs, self.dtype):
-            out = F.linear(_for_library(inputs, self.dtype), *self._rounded)
+        if not _kernel_takes(inputs, self.dtype):
+            out = F.linear(_padded(inputs, self.dtype), *self._rounded)
             # Shrunk in place, because autograd would not let the caller change a slice.
             return (out if out.shape[0] == rows else out.resize_(rows, self.outputs)).to(result)
         if inputs.shape[1:] != self.weight.shape[1:]:  # the kernel would run past its buffers
             raise ValueError(f"Cannot multiply {list(inputs.shape)} by weights of {list(self.weight.shape)}.")
         out = torch.empty(rows, self.outputs, dtype=result)
-        kernels.multiply(
-            threads_for(self.size * (rows + 8) // 128), array(inputs), *self._laid_out, array(out)
-        )
+        kernels.products.multiply(threads_for(self.size * (rows + 8) // 128), inputs, *self._packed, out)
         return out
 
 
 def prepared(weight: Tensor, bias: Tensor | None = None) -> Matrix:
-    """In the precision in force."""
+    """A `Matrix` in the current precision, reused while the weights stay the same."""
     dtype = product_type(weight)
     return cached_for_weights(
         [weight] if bias is None else [weight, bias], dtype, lambda: Matrix(weight, bias, dtype)
@@ -87,18 +85,20 @@ def prepared(weight: Tensor, bias: Tensor | None = None) -> Matrix:
 def weight_gradients(
     grad: Tensor, inputs: Tensor, dtype: torch.dtype, biased: bool = False
 ) -> tuple[Tensor, Tensor | None]:
-    """Of a product's weight and bias, from its `inputs` and the gradient of its outputs."""
-    if not _ours(grad, dtype):
-        grad = _for_library(grad, dtype)
-        return grad.T @ _for_library(inputs, dtype), grad.sum(0) if biased else None
+    """The gradients of a product's weight and bias, from its `inputs` and its outputs' `grad`."""
+    if not _kernel_takes(grad, dtype):
+        grad = _padded(grad, dtype)
+        return grad.T @ _padded(inputs, dtype), grad.sum(0) if biased else None
     weight, bias = torch.empty(grad.shape[1], inputs.shape[1]), torch.zeros(grad.shape[1] * biased)
-    launch(kernels.correlate, threads_for(weight.numel() * len(grad) // 128), grad, inputs, weight, bias)
+    kernels.products.weight_gradient(
+        threads_for(weight.numel() * len(grad) // 128), grad, inputs, weight, bias
+    )
     return weight, bias if biased else None
 
 
 def batched(left: Tensor, right: Tensor) -> Tensor:
     """`torch.bmm` without gradients."""
-    if len(left) > 1 or not _ours(left[0], left.dtype):
+    if len(left) > 1 or not _kernel_takes(left[0], left.dtype):
         return left @ right
     if left.is_contiguous():
         return Matrix(right[0].T, None, left.dtype)(left[0])[None]
@@ -107,8 +107,8 @@ def batched(left: Tensor, right: Tensor) -> Tensor:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, exact: bool = False) -> Tensor:
     """[rows, in] -> [rows, out]. Under mixed precision the result is bfloat16, unless `exact`."""
-    tracked, result = torch.is_grad_enabled(), weight.dtype if exact else None
-    if not tracked:
+    result = weight.dtype if exact else None
+    if not torch.is_grad_enabled():
         return prepared(weight, bias)(inputs, result)
     if weight.is_cpu and product_type(weight) is torch.bfloat16:
         return _Linear.apply(inputs, weight, bias, result)

@@ -1,10 +1,9 @@
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rejoinder.agents.kernels.launch import launch, threads_for
-from rejoinder.agents.kernels.overlap import overlaps
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import PAD, Utterances
 from rejoinder.corpora.vocabulary import WordVocabulary
@@ -33,7 +32,29 @@ def word_overlap(context: Context, replies: Utterances, vocabulary: WordVocabula
     """
     used = context.recent(context.slots) if len(context.pool) > context.history.numel() else context
     own, turns = ((each.tokens * vocabulary.word_mask(each)).cpu() for each in (replies, used.pool))
-    ids = 1 + max(int(each.max()) if each.numel() else PAD for each in (own, turns))
-    out = torch.zeros(used.history.shape, dtype=torch.float64)
-    launch(overlaps, threads_for(out.numel()), own, turns, used.history.cpu(), ids, out)
-    return out.to(context.device)
+    return _overlaps(own, turns, used.history.cpu()).to(context.device)
+
+
+def _overlaps(replies: Tensor, turns: Tensor, history: Tensor) -> Tensor:
+    """`history` [rows, slots] names rows of `turns`. PAD stands for no word."""
+    own, theirs = _distinct(replies.numpy()), _distinct(turns.numpy())
+    rows, slots = (history.numpy() >= 0).nonzero()
+    earlier = history.numpy()[rows, slots]
+    # `said` [rows, columns] has a column for each word in any reply. Column 0 stands for all other words.
+    in_replies = np.zeros(1 + max(own.max(initial=0), theirs.max(initial=0)), bool)
+    in_replies[own] = own != PAD
+    columns = in_replies.cumsum() * in_replies
+    said = np.zeros((len(own), columns.max() + 1), bool)
+    np.put_along_axis(said, columns[own], own != PAD, 1)
+    shared = said.take(columns[theirs][earlier] + rows[:, None] * said.shape[1]).sum(1)
+    larger = np.maximum((own != PAD).sum(1)[rows], (theirs != PAD).sum(1)[earlier])
+    out = np.zeros(history.shape)
+    out[rows, slots] = np.where(larger, shared / np.maximum(larger, 1), 1)
+    return torch.from_numpy(out)
+
+
+def _distinct(words: np.ndarray) -> np.ndarray:
+    """Each row's words once, with PAD for the repeats."""
+    words = np.sort(words, 1)
+    words[:, 1:][words[:, 1:] == words[:, :-1]] = PAD
+    return words

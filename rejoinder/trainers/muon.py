@@ -1,7 +1,8 @@
 """Muon (Jordan et al. 2024): momentum, made orthogonal, for the square-ish matrices inside a network.
 
-It reaches a lower perplexity than Adam in the same time. PyTorch's own always multiplies in bfloat16,
-which is many times slower on processors that lack it; this one follows the precision around it.
+It reaches a lower perplexity than Adam in the same time. `torch.optim.Muon` is not used because it makes
+pretraining slower: it needs five Newton-Schulz steps for our three, repeats them on every rank, and
+multiplies in bfloat16 even on processors that must emulate it.
 """
 
 from collections import defaultdict
@@ -17,8 +18,9 @@ from rejoinder.runtime.devices import product_type
 
 MOMENTUM = 0.9
 STEPS = ((8.0629, -22.3795, 15.6215), (3.8207, -2.6895, 0.485), (3.1501, -2.2368, 0.4389))
-"""Each is the odd quintic that comes closest to 1 on the range left by the one before, widened by 3% for
-rounding. The three take [0.005, 1] to [0.47, 1.53]; the usual five cost a quarter of an update."""
+"""The coefficients of each Newton-Schulz step: the odd quintic that comes closest to 1 on the range that the
+step before leaves, widened by 3% for rounding. Together they take singular values from [0.005, 1] to
+[0.47, 1.53]."""
 
 
 class Muon(torch.optim.Optimizer):

@@ -1,12 +1,17 @@
+import copy
 import os
 import sys
 
 import pytest
 import torch
+from torch import nn
+from toys import toy_policy
 
+from rejoinder import Policy, State
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.recurrent.cells import stack
 from rejoinder.errors import RejoinderError
+from rejoinder.runtime.devices import mixed_precision
 
 LENGTHS = torch.tensor([3, 1, 6, 3, 4])
 WIDTH = 7
@@ -58,6 +63,47 @@ def test_stepping_equals_the_packed_pass(kind):
     torch.testing.assert_close(whole, packing.pack(torch.stack(outputs, 1)))
 
 
+def literal(cell, inputs, state):
+    """[rows, time, width] in float64, by the equations or by PyTorch's own GRU and LSTM."""
+    if hasattr(cell, "layers"):
+        return literal_sru(cell, inputs, state)
+    state = state.transpose(0, 1).contiguous()
+    return cell.network(inputs.transpose(0, 1), state.chunk(2) if cell.vectors == 4 else state)[0].transpose(
+        0, 1
+    )
+
+
+class SteppingPolicy(Policy):
+    """As a user would write it: only `start` and `step`."""
+
+    def __init__(self, kind):
+        super().__init__(toy_policy().vocabulary)
+        self.words, self.cells = nn.Embedding(len(self.vocabulary), 32), stack(kind, 32, 2)
+        self.first = nn.Parameter(torch.randn(5, self.cells.vectors, 32))
+
+    def start(self, context):
+        return State(cells=self.first)
+
+    def step(self, state, token):
+        outputs, cells = self.cells.step(self.words(token), state["cells"])
+        return outputs, State(cells=cells)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("auto", 3e-2), ("bfloat16", 3e-2)])
+@pytest.mark.parametrize("kind", ["sru", "gru", "lstm"])
+def test_default_teacher_forcing_has_exact_gradients(kind, precision, tolerance, kernels_on_and_off):
+    policy, packing = SteppingPolicy(kind), Packing(LENGTHS)
+    tokens, exact = torch.randint(len(policy.vocabulary), (5, 6)), copy.deepcopy(policy).double()
+    with mixed_precision(torch.device("cpu"), precision):
+        found = policy.teacher_force(policy.start(None), packing.pack(tokens), packing)
+    expected = packing.pack(literal(exact.cells, exact.words(tokens), exact.first))
+    probe = torch.randn_like(found)
+    ours = torch.autograd.grad(found, list(policy.parameters()), probe)
+    theirs = torch.autograd.grad(expected, list(exact.parameters()), probe.double())
+    for one, other in zip((found, *ours), (expected, *theirs), strict=True):
+        assert (one - other).norm() < tolerance * other.norm()
+
+
 def test_our_sru_equals_the_package_in_outputs_and_gradients():
     if not os.environ.get("REJOINDER_TEST_SRU"):
         pytest.skip("set REJOINDER_TEST_SRU=1 with the sru extra and a compiler")
@@ -99,5 +145,7 @@ def test_packing_pools_each_row_over_its_own_tokens():
         leaf = values.to(dtype).detach().requires_grad_()
         (grad,) = torch.autograd.grad(packing.maximum(packing.pack(leaf)).sum(), leaf)
         assert torch.equal(grad, (values == expected[:, None]).to(dtype))
+    tied = torch.ones(len(packing.row), 1, requires_grad=True)
+    assert torch.autograd.grad(packing.maximum(tied).sum(), tied)[0].sum() == pytest.approx(len(LENGTHS))
     inside = (torch.arange(6) < LENGTHS[:, None])[:, :, None]
     assert torch.equal(packing.unpack(packing.pack(values), 6), values * inside)

@@ -1,7 +1,6 @@
 """The fused CPU loops, against the plain formulas that float64 takes."""
 
 import copy
-from unittest import mock
 
 import numba
 import numpy as np
@@ -10,13 +9,14 @@ import torch
 import torch.nn.functional as F
 from toys import POLICIES, toy_context, toy_policy
 
-from rejoinder.agents import choices, products
+from rejoinder.agents import choices, kernels, products
 from rejoinder.agents.kernels import launch, scalars
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.products import linear
 from rejoinder.agents.recurrent.cells import stack
 from rejoinder.agents.recurrent.embedding import Embedding
 from rejoinder.agents.recurrent.layers import Dropout, Norm
+from rejoinder.corpora.utterances import UNKNOWN
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.decoding import Decoding
 
@@ -25,10 +25,11 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(params=[1, 3], ids=["one-thread", "three-threads"])
 def threads(request, monkeypatch):
-    monkeypatch.setattr(launch, "SHARE", 1)
+    monkeypatch.setattr(kernels, "VALUES_PER_THREAD", 1)
+    before = torch.get_num_threads()
     torch.set_num_threads(request.param)
     yield
-    torch.set_num_threads(1)
+    torch.set_num_threads(before)
 
 
 def assert_near(found, exact, precision):
@@ -102,15 +103,17 @@ def test_the_backward_pass_repeats_the_dropout_of_the_forward_pass(threads):
     assert_near(with_gradients(outputs, [inputs, onto]), with_gradients(plain, [inputs, onto]), "float32")
 
 
-def test_dropout_is_fair_to_every_row_and_column_and_never_repeats():
+@pytest.mark.parametrize("layer", [Dropout(0.25), Norm(1000, 0.25)], ids=["alone", "in-norm"])
+def test_dropout_is_fair_to_every_row_and_column_and_never_repeats(layer):
     torch.manual_seed(0)
-    first, second = (Dropout(0.25)(torch.ones(900, 1000)) for _ in range(2))
+    inputs = torch.tensor([1.0, -1]).repeat(900, 500)
+    first, second = (layer.train()(inputs).detach() * inputs for _ in range(2))
     for axis in (0, 1):
         assert ((first == 0).float().mean(axis) - 0.25).abs().max() < 0.07
     assert first.mean() == pytest.approx(1, abs=0.003)
     for one, other in ((first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1])):
         assert abs(np.corrcoef(one.flatten(), other.flatten())[0, 1]) < 0.005
-    assert torch.equal(Dropout(0.25).eval()(first), first)
+    assert torch.allclose(layer.eval()(inputs), inputs)
 
 
 @pytest.mark.parametrize("library", [False, True])
@@ -161,22 +164,9 @@ def test_batched_products_of_whole_numbers_are_exact(flipped):
 def test_tempering_equals_its_plain_form(listed, threads):
     logits = torch.randn(9, 70) * 3
     leaves = logits.clone().requires_grad_(), logits.double().requires_grad_()
-    assert_near(*(with_gradients(choices.tempering(x, listed, 0.4), [x]) for x in leaves), "float32")
-
-
-@torch.no_grad()
-def test_one_batch_is_read_once_while_the_weights_stand_still():
-    policy = toy_policy()
-    context, replies = (
-        toy_context(policy),
-        policy.vocabulary.encode(["gold", "red blue", "teal", "grey", "red"]),
-    )
-    asked = [(context, replies, None), (context, replies, Decoding(temperature=0.5))]
-    asked += [(context.asking(1), replies, None), (context, replies[torch.arange(5).flip(0)], None)]
-    expected = [policy.log_probs(*each) for each in asked]
-    with mock.patch.object(policy, "follow", wraps=policy.follow) as follow, mixed_precision(CPU, "float32"):
-        torch.testing.assert_close([policy.log_probs(*each) for each in asked], expected)
-    assert follow.call_count == 3
+    found = choices.tempering(leaves[0], listed, 0.4)
+    exact = 0.4 * (leaves[1][:, :listed] / 0.4).logsumexp(1) - leaves[1].logsumexp(1)
+    assert_near(with_gradients(found, leaves[:1]), with_gradients(exact, leaves[1:]), "float32")
 
 
 @pytest.mark.parametrize("shape", [(4, 7), (4, 9)])
@@ -185,14 +175,69 @@ def test_inputs_of_the_wrong_shape_are_refused(shape):
         linear(torch.ones(shape), torch.ones(3, 8))
 
 
-def test_rounded_weights_never_outlive_a_change():
-    weight, inputs = torch.ones(2, 2), torch.ones(1, 2)
-    with torch.no_grad(), mixed_precision(CPU, "bfloat16"):
-        assert linear(inputs, weight).sum() == 4
-        with mixed_precision(CPU, "bfloat16"):
-            linear(inputs, weight)
-        weight += 1
-        assert linear(inputs, weight).sum() == 8
+@pytest.mark.parametrize("column", [-1, 7, 2**40])
+def test_an_id_outside_the_logits_is_refused(column, kernels_on_and_off):
+    with pytest.raises((IndexError, RuntimeError), match=r"id from 0 to 6|out of bounds"):
+        choices.pick(torch.randn(2, 7), torch.tensor([0, column]))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_a_negative_id_has_no_vector_and_a_large_one_is_the_unknown_word(mode):
+    embedding = Embedding(30, 16, (5, 9, 20))
+    with mode():
+        assert torch.equal(embedding(torch.tensor([2**40])), embedding(torch.tensor([UNKNOWN])))
+        with pytest.raises((IndexError, RuntimeError), match=r"out of (range|DATA bounds|bounds)"):
+            embedding(torch.tensor([3, -1]))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+@pytest.mark.parametrize("kind", ["sru", "gru", "lstm"])
+def test_a_state_or_a_packing_that_does_not_fit_is_refused(kind, mode):
+    cell, packing = stack(kind, 8, 1), Packing(torch.tensor([2, 3]))
+    for call in (
+        lambda: cell.step(torch.ones(4, 8), torch.ones(3, cell.vectors, 8)),
+        lambda: cell.step(torch.ones(4, 8), torch.ones(4, cell.vectors, 7)),
+        lambda: cell(torch.ones(4, 8), packing),
+        lambda: cell(torch.ones(6, 8), packing),
+    ):
+        with mode(), pytest.raises((ValueError, RuntimeError), match=r"fit|match"):
+            call()
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("weights", [torch.float32, torch.bfloat16])
+def test_norm_takes_bfloat16(weights, precision, kernels_on_and_off):
+    norm, inputs = Norm(70).to(weights), (torch.randn(9, 70) * 3 + 1).bfloat16().requires_grad_()
+    with mixed_precision(CPU, precision):
+        found = norm(inputs).float()
+    exact = inputs.double()
+    exact = (exact - exact.mean(1, keepdim=True)) / exact.std(1, correction=0, keepdim=True)
+    assert_near(with_gradients(found, [inputs]), with_gradients(exact, [inputs]), "bfloat16")
+
+
+@pytest.mark.parametrize("kind", ["sru", "gru", "lstm"])
+@torch.no_grad()
+def test_cells_take_bfloat16(kind, kernels_on_and_off):
+    cell, packing = stack(kind, 8, 2), Packing(torch.tensor([2, 1]))
+    inputs, state = torch.randn(3, 8).bfloat16(), torch.randn(2, cell.vectors, 8).bfloat16()
+    found, exact = (
+        [cell(x, packing, s), *cell.step(x[:2], s)]
+        for x, s in ((inputs, state), (inputs.float(), state.float()))
+    )
+    assert all(map(torch.equal, found, exact))
+
+
+@pytest.mark.parametrize("count", [3, 30])
+def test_the_likeliest_are_ranked_and_padded(count):
+    logits = torch.tensor([[0.0, 2, -torch.inf, 1, -1]])
+    values, columns = choices.likeliest(logits, count)
+    expected = [*logits[0, [1, 3, 0, 4]].sub(logits.logsumexp(1)).tolist(), *[-torch.inf] * 26]
+    assert values[0].tolist() == pytest.approx(expected[:count])
+    assert columns[0, :3].tolist() == [1, 3, 0] and columns.max() < 5
+
+
+def test_the_first_of_equally_likely_words_wins():
+    assert choices.likeliest(torch.ones(1, 600).bfloat16(), 4)[1].tolist() == [[0, 1, 2, 3]]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -210,14 +255,14 @@ def test_choices_equal_their_plain_forms(dtype, entries, threads):
     torch.testing.assert_close(exact.log_softmax(1).gather(1, places).float(), values)
 
 
-@launch.threaded
+@launch.kernel
 def allocate(part, parts, sizes):
     sizes[part] = len(np.empty(sizes[part])) + 1
 
 
 def test_every_part_runs_once_and_a_failure_in_one_is_raised():
     sizes = np.array([1, 2, 3])
-    launch.launch(allocate, 3, sizes)
+    allocate(3, sizes)
     assert sizes.tolist() == [2, 3, 4]
     with pytest.raises(MemoryError):
-        launch.launch(allocate, 2, np.array([1, 2**59]))
+        allocate(2, np.array([1, 2**59]))

@@ -1,61 +1,63 @@
 """One time step of a GRU or an LSTM, after its two matrix products.
 
-`given` and `hidden` are the products of the inputs and of the last outputs, [tokens, gates, width], and the
-step's tokens are `size` rows from `start`. `kept` [rows, width] is what the gates carry over: a GRU's output
-or an LSTM's cell. `earlier` records it before each token. Going back, `grad` holds all of the output's
-gradient but the part in `grad_kept`.
+`given` and `hidden` are the products of the inputs and of the last outputs, [tokens, gates, width]. The
+step's tokens are `size` rows from `start`. `state` [rows, width] is a GRU's output or an LSTM's cell, and
+`earlier` records its value before each token. In the backward pass, `grad` is the gradient that reaches the
+outputs from other operations, and `grad_state` the one that flows back from the next step's state.
 """
 
 import numpy as np
 from numpy import float32
 
-from rejoinder.agents.kernels.launch import Array, compiled, threaded
-from rejoinder.agents.kernels.scalars import ONE, like, share, sigmoid, tanh, wide
+from rejoinder.agents.kernels.launch import Array, inlined, kernel
+from rejoinder.agents.kernels.scalars import ONE, part_of, sigmoid, tanh, to_float32, to_type_of
 
 
-@compiled
-def _open(given: Array, hidden: Array, i: int, gates: Array) -> None:
+@inlined
+def _activate(given: Array, hidden: Array, i: int, gates: Array) -> None:
     """Fills `gates` [gates, width] for token `i`, in PyTorch's order. The third is the candidate."""
     gru = len(gates) == 3
     for k in range(len(gates)):
         if k != 2:
             for j in range(gates.shape[1]):
-                gates[k, j] = sigmoid(wide(given[i, k, j]) + wide(hidden[i, k, j]))
+                gates[k, j] = sigmoid(to_float32(given[i, k, j]) + to_float32(hidden[i, k, j]))
     for j in range(gates.shape[1]):
-        gates[2, j] = tanh(wide(given[i, 2, j]) + wide(hidden[i, 2, j]) * (gates[0, j] if gru else ONE))
+        gates[2, j] = tanh(
+            to_float32(given[i, 2, j]) + to_float32(hidden[i, 2, j]) * (gates[0, j] if gru else ONE)
+        )
 
 
-@threaded
-def advance(
+@kernel
+def forward(
     part: int,
     parts: int,
     start: int,
     size: int,
     given: Array,
     hidden: Array,
-    kept: Array,
+    state: Array,
     earlier: Array,
     out: Array,
 ) -> None:
     gates, width = np.empty(given.shape[1:], float32), given.shape[2]
-    first, stop = share(size, part, parts)
+    first, stop = part_of(size, part, parts)
     for row in range(first, stop):
         i = start + row
-        _open(given, hidden, i, gates)
+        _activate(given, hidden, i, gates)
         for j in range(width):
-            earlier[i, j] = kept[row, j]
+            earlier[i, j] = state[row, j]
         if len(gates) == 3:
             for j in range(width):
-                out[i, j] = kept[row, j] = gates[2, j] + gates[1, j] * (kept[row, j] - gates[2, j])
+                out[i, j] = state[row, j] = gates[2, j] + gates[1, j] * (state[row, j] - gates[2, j])
         else:
             for j in range(width):
-                kept[row, j] = gates[1, j] * kept[row, j] + gates[0, j] * gates[2, j]
+                state[row, j] = gates[1, j] * state[row, j] + gates[0, j] * gates[2, j]
             for j in range(width):
-                out[i, j] = gates[3, j] * tanh(kept[row, j])
+                out[i, j] = gates[3, j] * tanh(state[row, j])
 
 
-@threaded
-def retreat(
+@kernel
+def backward(
     part: int,
     parts: int,
     start: int,
@@ -64,7 +66,7 @@ def retreat(
     hidden: Array,
     earlier: Array,
     grad: Array,
-    grad_kept: Array,
+    grad_state: Array,
     grad_given: Array,
     grad_hidden: Array,
 ) -> None:
@@ -73,36 +75,36 @@ def retreat(
         np.empty(given.shape[1:], float32),
         given.shape[2],
     )
-    first, stop = share(size, part, parts)
+    first, stop = part_of(size, part, parts)
     for row in range(first, stop):
         i = start + row
-        _open(given, hidden, i, gates)
+        _activate(given, hidden, i, gates)
         if len(gates) == 3:
             for j in range(width):
-                grad_kept[row, j] += grad[i, j]
+                grad_state[row, j] += grad[i, j]
             for j in range(width):
-                found[2, j] = grad_kept[row, j] * (ONE - gates[1, j]) * (ONE - gates[2, j] * gates[2, j])
+                found[2, j] = grad_state[row, j] * (ONE - gates[1, j]) * (ONE - gates[2, j] * gates[2, j])
             for j in range(width):
-                found[0, j] = found[2, j] * wide(hidden[i, 2, j])
+                found[0, j] = found[2, j] * to_float32(hidden[i, 2, j])
             for j in range(width):
-                found[1, j] = grad_kept[row, j] * (earlier[i, j] - gates[2, j])
+                found[1, j] = grad_state[row, j] * (earlier[i, j] - gates[2, j])
         else:
             for j in range(width):
                 found[3, j] = tanh(gates[1, j] * earlier[i, j] + gates[0, j] * gates[2, j])
             for j in range(width):
-                grad_kept[row, j] += grad[i, j] * gates[3, j] * (ONE - found[3, j] * found[3, j])
+                grad_state[row, j] += grad[i, j] * gates[3, j] * (ONE - found[3, j] * found[3, j])
                 found[3, j] *= grad[i, j]
             for j in range(width):
-                found[0, j] = grad_kept[row, j] * gates[2, j]
-                found[1, j] = grad_kept[row, j] * earlier[i, j]
+                found[0, j] = grad_state[row, j] * gates[2, j]
+                found[1, j] = grad_state[row, j] * earlier[i, j]
             for j in range(width):
-                found[2, j] = grad_kept[row, j] * gates[0, j] * (ONE - gates[2, j] * gates[2, j])
+                found[2, j] = grad_state[row, j] * gates[0, j] * (ONE - gates[2, j] * gates[2, j])
         for j in range(width):
-            grad_kept[row, j] *= gates[1, j]
+            grad_state[row, j] *= gates[1, j]
         for k in range(len(gates)):
             for j in range(width):
                 slope = ONE if k == 2 else gates[k, j] * (ONE - gates[k, j])
-                grad_given[i, k, j] = grad_hidden[i, k, j] = like(grad_given, found[k, j] * slope)
+                grad_given[i, k, j] = grad_hidden[i, k, j] = to_type_of(grad_given, found[k, j] * slope)
         if len(gates) == 3:
             for j in range(width):
-                grad_hidden[i, 2, j] = like(grad_hidden, found[2, j] * gates[0, j])
+                grad_hidden[i, 2, j] = to_type_of(grad_hidden, found[2, j] * gates[0, j])

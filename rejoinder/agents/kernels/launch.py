@@ -1,12 +1,15 @@
-"""Running a Numba loop over tensors, on PyTorch's own threads.
+"""Compiling a loop with Numba, and running it over tensors on PyTorch's own threads.
 
-PyTorch's OpenMP workers spin between operations, so a second pool would fight them for the cores. They are
-handed machine code: a Python callback would have them queue for the interpreter's lock.
+PyTorch's OpenMP workers spin between operations, so a second pool of threads would fight them for the cores.
+They are handed machine code, because a Python callback would make them queue for the interpreter's lock.
 """
 
 import ctypes
+import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -21,57 +24,53 @@ from torch import Tensor
 
 Array = np.ndarray[Any, Any]
 
-SHARE = 1 << 14
-"""A thread is worth waking for this many values."""
-
 # Sums may be reordered, so that they vectorise. Infinity and NaN keep their meaning.
 _jit: Any = partial(numba.njit, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
-compiled = _jit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-"""For functions that only kernels call; leaving out the other ways in saves compiling them."""
+inlined = _jit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+"""For functions that kernels call. Without inlining, a process that compiles would call the function's own
+machine code, and one that loads the cache a copy that was optimised again and rounds differently."""
 
-_ACCEPTED = (torch.float32, torch.bfloat16)
+_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 _PARALLEL = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 _SYMBOL = "rejoinder_parallel"
-# Without an OpenMP to call, the symbol must still resolve; one part never reaches it.
+# Without OpenMP the symbol is never called, but it must still resolve.
 binding.add_symbol(_SYMBOL, ctypes.cast(_PARALLEL or ctypes.pythonapi.Py_IncRef, ctypes.c_void_p).value)
 
 
-def fusible(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype in _ACCEPTED
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Turns `function(part, parts, *arrays)` into `run(parts, *tensors)`, which runs each part on a thread.
+
+    Nothing checks bounds, so callers check shapes and indices. Tensors that it writes must be contiguous.
+    """
+    # Numba cannot cache a closure over a compiled function, so each kernel gets its own copy of `_kernel`.
+    copy = FunctionType(_kernel.__code__, {"__name__": __name__, "_parts": _in_parts(inlined(function))})
+    # Numba notices changes to one file only. The name, which is the cache's key, covers the whole folder.
+    copy.__qualname__ = f"{function.__module__}.{function.__name__}_{_SOURCES.hexdigest()[:12]}"
+    compiled = _jit(nogil=True, no_cfunc_wrapper=True)(copy)
+    with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
+        compiled.enable_caching()
+
+    def run(parts: int, *arguments: Any) -> None:
+        arrays = [_array(each) if isinstance(each, Tensor) else each for each in arguments]
+        compiled(parts, parts > 1 and _PARALLEL is not None, *arrays)
+
+    return run
 
 
-def threads_for(values: int) -> int:
-    return min(torch.get_num_threads(), values // SHARE) if _PARALLEL and values >= SHARE else 1
-
-
-def launch(kernel: Callable[..., None], threads: int, *arguments: Any) -> None:
-    """Runs a `threaded` kernel. Tensors that it writes must be contiguous."""
-    kernel(threads, *[array(value) if isinstance(value, Tensor) else value for value in arguments])
-
-
-def array(tensor: Tensor) -> Array:
-    """Shares the tensor's memory if that is contiguous. Call it without gradients."""
+def _array(tensor: Tensor) -> Array:
+    """NumPy has no bfloat16, so that becomes uint16."""
     tensor = tensor.contiguous()
     return (tensor.view(torch.uint16) if tensor.dtype is torch.bfloat16 else tensor).numpy()
 
 
-def threaded(function: Callable[..., None]) -> Callable[..., None]:
-    """Turns `function(part, parts, *arguments)` into `kernel(parts, *arguments)`, which runs every part."""
-    # Numba caches no closure over a compiled function, so each kernel gets a copy of `_kernel` with globals
-    # of its own. It is filed under the function's source, whose changes then clear the cache.
-    code = _kernel.__code__.replace(co_filename=function.__code__.co_filename)
-    copy = FunctionType(code, {"__name__": function.__module__, "_parts": _in_parts(compiled(function))})
-    copy.__qualname__ = f"{function.__name__}_threaded"
-    return _jit(cache=True, nogil=True, no_cfunc_wrapper=True)(copy)
-
-
-def _kernel(parts: int, *arguments: Any) -> None:
-    if _parts(parts, arguments):  # type: ignore[name-defined]  # noqa: F821
-        raise MemoryError  # allocation is all that can fail in one
+def _kernel(parts: int, threaded: bool, *arguments: Any) -> None:
+    if _parts(parts, arguments, threaded):  # type: ignore[name-defined]  # noqa: F821
+        raise MemoryError  # allocation is all that can fail in a kernel
 
 
 def _in_parts(function: Any) -> Any:
-    """An intrinsic that hands out the parts from a shared counter, and says whether any failed."""
+    """Generates code that runs `function` for every part, and returns whether any failed. OpenMP may grant
+    fewer threads than were asked for, so each takes parts from a shared counter until none is left."""
     pointer, word = cgutils.voidptr_t, ir.IntType(32)
     task = ir.FunctionType(ir.VoidType(), [pointer])
     parallel = ir.FunctionType(ir.VoidType(), [task.as_pointer(), pointer, word, word])
@@ -81,7 +80,7 @@ def _in_parts(function: Any) -> Any:
         context.add_linking_libs([one_part.library])
         zero, one = cgutils.intp_t(0), cgutils.intp_t(1)
         job = cgutils.alloca_once_value(
-            builder, cgutils.make_anonymous_struct(builder, [*values, zero, zero])
+            builder, cgutils.make_anonymous_struct(builder, [*values[:2], zero, zero])
         )
 
         work = ir.Function(builder.module, task, builder.module.get_unique_name("work"))
@@ -100,7 +99,7 @@ def _in_parts(function: Any) -> Any:
                 inner.store(one, failed)
         inner.ret_void()
 
-        with builder.if_else(builder.icmp_signed(">", values[0], one)) as (several, alone):
+        with builder.if_else(values[2]) as (several, alone):
             with several:
                 team = [work, builder.bitcast(job, pointer), builder.trunc(values[0], word), word(0)]
                 builder.call(cgutils.get_or_insert_function(builder.module, parallel, _SYMBOL), team)
@@ -108,4 +107,4 @@ def _in_parts(function: Any) -> Any:
                 builder.call(work, [builder.bitcast(job, pointer)])
         return builder.load(cgutils.gep_inbounds(builder, job, 0, 3))
 
-    return intrinsic(lambda _, parts, arguments: (types.intp(types.intp, arguments), generate))
+    return intrinsic(lambda _, parts, arguments, threaded: (types.intp(parts, arguments, threaded), generate))

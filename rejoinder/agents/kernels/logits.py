@@ -1,39 +1,37 @@
-"""Softmaxes that are never written out. `logits` is [rows, entries], and is multiplied by `scale` first."""
+"""One column's log-probability in each row, or a sample from it, without storing the softmax.
+
+`logits` [rows, entries] are multiplied by `scale` first. `totals` [rows] holds each row's log-sum-exp.
+"""
 
 import numpy as np
 from numpy import float32
 
-from rejoinder.agents.kernels.launch import Array, compiled, threaded
-from rejoinder.agents.kernels.scalars import ONE, ZERO, exp, largest, like, share, wide
+from rejoinder.agents.kernels.launch import Array, inlined, kernel
+from rejoinder.agents.kernels.scalars import ZERO, exp, largest, part_of, to_float32, to_type_of
 
 BLOCK = 64
 
 
-@compiled
+@inlined
 def _log_total(row: Array, scale: float32) -> float32:
-    return _log_total_below(row, scale, largest(row))
-
-
-@compiled
-def _log_total_below(row: Array, scale: float32, top: float32) -> float32:
-    total = ZERO
+    top, total = largest(row), ZERO
     for j in range(len(row)):
-        total += exp((wide(row[j]) - top) * scale)
+        total += exp((to_float32(row[j]) - top) * scale)
     return top + np.log(total) / scale
 
 
-@threaded
-def pick(
+@kernel
+def forward(
     part: int, parts: int, logits: Array, scale: float32, columns: Array, totals: Array, out: Array
 ) -> None:
-    start, stop = share(len(logits), part, parts)
+    start, stop = part_of(len(logits), part, parts)
     for i in range(start, stop):
         totals[i] = _log_total(logits[i], scale)
-        out[i] = (wide(logits[i, columns[i]]) - totals[i]) * scale
+        out[i] = (to_float32(logits[i, columns[i]]) - totals[i]) * scale
 
 
-@threaded
-def pick_backward(
+@kernel
+def backward(
     part: int,
     parts: int,
     grad: Array,
@@ -43,46 +41,27 @@ def pick_backward(
     totals: Array,
     out: Array,
 ) -> None:
-    start, stop = share(len(logits), part, parts)
+    start, stop = part_of(len(logits), part, parts)
     for i in range(start, stop):
         weight, total, picked = grad[i] * scale, totals[i], columns[i]
         for j in range(logits.shape[1]):
-            out[i, j] = like(out, -weight * exp((wide(logits[i, j]) - total) * scale))
-        out[i, picked] = like(out, weight - weight * exp((wide(logits[i, picked]) - total) * scale))
+            out[i, j] = to_type_of(out, -weight * exp((to_float32(logits[i, j]) - total) * scale))
+        out[i, picked] = to_type_of(
+            out, weight - weight * exp((to_float32(logits[i, picked]) - total) * scale)
+        )
 
 
-@threaded
-def temper(part: int, parts: int, logits: Array, scale: float32, listed: int, totals: Array) -> None:
-    """Into `totals` [rows, 2]: the log total of all entries, and the tempered one of the first `listed`."""
-    start, stop = share(len(logits), part, parts)
-    for i in range(start, stop):
-        totals[i, 0], totals[i, 1] = _log_total(logits[i], ONE), _log_total(logits[i, :listed], scale)
-
-
-@threaded
-def temper_backward(
-    part: int, parts: int, grad: Array, logits: Array, scale: float32, listed: int, totals: Array, out: Array
-) -> None:
-    start, stop = share(len(logits), part, parts)
-    for i in range(start, stop):
-        weight, whole, tempered = grad[i], totals[i, 0], totals[i, 1]
-        for j in range(logits.shape[1]):
-            value = wide(logits[i, j])
-            gained = exp((value - tempered) * scale) if j < listed else ZERO
-            out[i, j] = like(out, weight * (gained - exp(value - whole)))
-
-
-@threaded
+@kernel
 def draw(part: int, parts: int, logits: Array, scale: float32, noise: Array, out: Array) -> None:
     """Inverts the cumulative distribution: first over blocks, whose sums vectorise, and then inside one."""
     blocks = -(-logits.shape[1] // BLOCK)
     weights, sums = np.zeros(blocks * BLOCK, float32), np.empty(blocks, float32)
     grid = weights.reshape(blocks, BLOCK)
-    start, stop = share(len(logits), part, parts)
+    start, stop = part_of(len(logits), part, parts)
     for i in range(start, stop):
         top, total = largest(logits[i]), 0.0
         for j in range(logits.shape[1]):
-            weights[j] = exp((wide(logits[i, j]) - top) * scale)
+            weights[j] = exp((to_float32(logits[i, j]) - top) * scale)
         for block in range(blocks):
             mass = ZERO
             for j in range(BLOCK):
@@ -93,7 +72,7 @@ def draw(part: int, parts: int, logits: Array, scale: float32, noise: Array, out
         out[i] = block * BLOCK + _reach(grid[block], left)[0]
 
 
-@compiled
+@inlined
 def _reach(weights: Array, target: float) -> tuple[int, float]:
     """The entry at which the running sum reaches `target`, and what is left for it. Never one of weight 0."""
     found, left = 0, target
@@ -104,37 +83,3 @@ def _reach(weights: Array, target: float) -> tuple[int, float]:
             if target <= 0:
                 break
     return found, left
-
-
-@threaded
-def likeliest(part: int, parts: int, logits: Array, totals: Array, values: Array, columns: Array) -> None:
-    """Each row's largest logits, descending, into `values` and `columns` [rows, count], and its log total."""
-    last = values.shape[1] - 1
-    start, stop = share(len(logits), part, parts)
-    for i in range(start, stop):
-        bar = float32(-np.inf)
-        for k in range(last + 1):
-            values[i, k], columns[i, k] = bar, 0
-        for block in range(0, logits.shape[1], BLOCK):
-            entries = logits[i, block : block + BLOCK]
-            if not _any_above(entries, bar):
-                continue
-            for j in range(len(entries)):
-                value = wide(entries[j])
-                if value > bar:
-                    k = last
-                    while k and values[i, k - 1] < value:
-                        values[i, k], columns[i, k] = values[i, k - 1], columns[i, k - 1]
-                        k -= 1
-                    values[i, k], columns[i, k] = value, block + j
-                    bar = values[i, last]
-        totals[i] = _log_total_below(logits[i], ONE, values[i, 0])
-
-
-@compiled
-def _any_above(entries: Array, bar: float32) -> bool:
-    """Without an early exit, so that it vectorises."""
-    found = False
-    for j in range(len(entries)):
-        found |= wide(entries[j]) > bar
-    return found

@@ -3,13 +3,14 @@
 import numpy as np
 from numpy import float32
 
-from rejoinder.agents.kernels.launch import Array, compiled, threaded
-from rejoinder.agents.kernels.scalars import ONE, ZERO, dropout_row, like, share, wide
+from rejoinder.agents.kernels.launch import Array, inlined, kernel
+from rejoinder.agents.kernels.scalars import ONE, ZERO, dropout_row, part_of, to_float32, to_type_of
 
 EPSILON = 1e-5
+"""PyTorch's default."""
 
 
-@compiled
+@inlined
 def _moments(inputs: Array, row: int) -> tuple[float32, float32]:
     """The mean, and one over the standard deviation."""
     width, total, squares = inputs.shape[1], ZERO, ZERO
@@ -21,22 +22,22 @@ def _moments(inputs: Array, row: int) -> tuple[float32, float32]:
     return mean, ONE / np.sqrt(squares / float32(width) + float32(EPSILON))
 
 
-@threaded
-def normalise(
+@kernel
+def forward(
     part: int, parts: int, inputs: Array, gain: Array, bias: Array, rate: float, seed: int, out: Array
 ) -> None:
     mask = np.ones(len(gain), float32)
-    start, stop = share(len(inputs), part, parts)
+    start, stop = part_of(len(inputs), part, parts)
     for i in range(start, stop):
         mean, scale = _moments(inputs, i)
         if rate:
             dropout_row(mask, rate, seed, i)
         for j in range(len(gain)):
-            out[i, j] = like(out, ((inputs[i, j] - mean) * scale * gain[j] + bias[j]) * mask[j])
+            out[i, j] = to_type_of(out, ((inputs[i, j] - mean) * scale * gain[j] + bias[j]) * mask[j])
 
 
-@threaded
-def normalise_backward(
+@kernel
+def backward(
     part: int,
     parts: int,
     grad: Array,
@@ -47,17 +48,17 @@ def normalise_backward(
     grad_inputs: Array,
     grad_affine: Array,
 ) -> None:
-    """Adds to `grad_inputs`, and to the gradients of gain and bias in `grad_affine` [parts, 2, width]."""
+    """Fills `grad_inputs`, and adds to the gradients of gain and bias in `grad_affine` [parts, 2, width]."""
     width = len(gain)
     mask, scaled = np.ones(width, float32), np.empty(width, float32)
-    start, stop = share(len(inputs), part, parts)
+    start, stop = part_of(len(inputs), part, parts)
     for i in range(start, stop):
         mean, scale = _moments(inputs, i)
         if rate:
             dropout_row(mask, rate, seed, i)
         total, along = ZERO, ZERO
         for j in range(width):
-            given, unit = wide(grad[i, j]) * mask[j], (inputs[i, j] - mean) * scale
+            given, unit = to_float32(grad[i, j]) * mask[j], (inputs[i, j] - mean) * scale
             grad_affine[part, 0, j] += given * unit
             grad_affine[part, 1, j] += given
             scaled[j] = given * gain[j]
@@ -65,20 +66,4 @@ def normalise_backward(
             along += given * gain[j] * unit
         total, along = total / float32(width), along * scale / float32(width)
         for j in range(width):
-            grad_inputs[i, j] += (scaled[j] - total - (inputs[i, j] - mean) * along) * scale
-
-
-@threaded
-def drop(part: int, parts: int, inputs: Array, rate: float, seed: int, onto: Array, out: Array) -> None:
-    """out = dropout(inputs), plus `onto` unless that is empty. It is its own backward pass."""
-    mask = np.ones(inputs.shape[1], float32)
-    start, stop = share(len(inputs), part, parts)
-    for i in range(start, stop):
-        if rate:
-            dropout_row(mask, rate, seed, i)
-        if len(onto):
-            for j in range(len(mask)):
-                out[i, j] = like(out, onto[i, j] + wide(inputs[i, j]) * mask[j])
-        else:
-            for j in range(len(mask)):
-                out[i, j] = like(out, wide(inputs[i, j]) * mask[j])
+            grad_inputs[i, j] = (scaled[j] - total - (inputs[i, j] - mean) * along) * scale

@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import intrinsic, overload
 from numpy import float32, int32, uint16, uint32
 
-from rejoinder.agents.kernels.launch import Array, compiled
+from rejoinder.agents.kernels.launch import Array, inlined
 
 ZERO, ONE, TWO = float32(0), float32(1), float32(2)
 
@@ -24,47 +24,48 @@ def _bit_cast(source: Any, target: Any) -> Any:
 _bits, _from_bits = _bit_cast(types.float32, types.int32), _bit_cast(types.int32, types.float32)
 
 
-def wide(stored: Any) -> Any:
+# Numba picks the code of these three by their arguments' types, from the overloads below.
+def to_float32(stored: Any) -> Any:
     """An array's element as float32."""
     raise NotImplementedError
 
 
-def like(array: Array, value: Any) -> Any:
+def to_type_of(array: Array, value: Any) -> Any:
     """A float32 as an element of `array`."""
     raise NotImplementedError
 
 
-def halved(stored: Any) -> Any:
+def to_bfloat16(stored: Any) -> Any:
     """An array's element as bfloat16."""
     raise NotImplementedError
 
 
-@overload(wide, strict=False)
-def _wide(stored: Any) -> Any:
+@overload(to_float32, strict=False)
+def _to_float32(stored: Any) -> Any:
     if stored == types.uint16:
         return lambda stored: _from_bits(int32(int32(stored) << 16))
     return lambda stored: stored
 
 
-@overload(like, strict=False)
-def _like(array: Any, value: Any) -> Any:
+@overload(to_type_of, strict=False)
+def _to_type_of(array: Any, value: Any) -> Any:
     return (
         (lambda array, value: _rounded(value)) if array.dtype == types.uint16 else lambda array, value: value
     )
 
 
-@overload(halved, strict=False)
-def _halved(stored: Any) -> Any:
+@overload(to_bfloat16, strict=False)
+def _to_bfloat16(stored: Any) -> Any:
     return (lambda stored: stored) if stored == types.uint16 else lambda stored: _rounded(stored)
 
 
-@compiled
+@inlined
 def _rounded(value: float32) -> uint16:
     bits = uint32(_bits(value))
     return uint16(uint32(bits + 0x7FFF + ((bits >> 16) & 1)) >> 16)
 
 
-@compiled
+@inlined
 def exp(x: float32) -> float32:
     """Good to 3e-7. Below -60 it is 0, which keeps slow subnormal numbers out of later products."""
     x = float32(60) if x > float32(60) else x
@@ -77,28 +78,28 @@ def exp(x: float32) -> float32:
     return ZERO if x < float32(-60) else series * power
 
 
-@compiled
+@inlined
 def sigmoid(x: float32) -> float32:
     return ONE / (ONE + exp(-x))
 
 
-@compiled
+@inlined
 def tanh(x: float32) -> float32:
     return TWO * sigmoid(TWO * x) - ONE
 
 
-@compiled
+@inlined
 def largest(row: Array) -> float32:
     """Compares the values as integers, whose maximum vectorises."""
     top = int32(-(2**31))
     for column in range(len(row)):
-        bits = _bits(wide(row[column]))
+        bits = _bits(to_float32(row[column]))
         top = max(top, int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)))
     return _from_bits(int32(top ^ ((top >> 31) & 0x7FFFFFFF)))
 
 
-@compiled
-def mixed(number: Any) -> uint32:
+@inlined
+def hashed(number: Any) -> uint32:
     """The finaliser of MurmurHash3."""
     bits = uint32(number)
     bits = uint32(uint32(bits ^ (bits >> 16)) * 0x85EBCA6B)
@@ -106,14 +107,15 @@ def mixed(number: Any) -> uint32:
     return uint32(bits ^ (bits >> 16))
 
 
-@compiled
+@inlined
 def dropout_row(mask: Array, rate: float, seed: int, row: int) -> None:
     """Fills `mask` [width] with 0 or 1 / (1 - rate). It is a function of the seed, so it is never stored."""
-    key, bar, kept = mixed(seed + row), uint32(rate * 2**32), float32(1 / (1 - rate))
+    key, bar, kept = hashed(seed + row), uint32(rate * 2**32), float32(1 / (1 - rate))
     for column in range(len(mask)):
-        mask[column] = kept if mixed(key + column) >= bar else ZERO
+        mask[column] = kept if hashed(key + column) >= bar else ZERO
 
 
-@compiled
-def share(count: int, part: int, parts: int) -> tuple[int, int]:
+@inlined
+def part_of(count: int, part: int, parts: int) -> tuple[int, int]:
+    """The start and stop of one thread's share of `count` items."""
     return count * part // parts, count * (part + 1) // parts

@@ -40,7 +40,7 @@ def _generate(height: int, context: Any, builder: Any, signature: Any, values: A
         address = cgutils.get_item_pointer(context, builder, array[0], fields, index[-array[0].ndim :])
         return builder.bitcast(address, kind.as_pointer())
 
-    def spread(word: Any) -> Any:
+    def broadcast(word: Any) -> Any:
         lone = builder.insert_element(_WORDS(None), word, _WORD(0))
         return builder.shuffle_vector(lone, lone, _WORDS(None))
 
@@ -52,19 +52,19 @@ def _generate(height: int, context: Any, builder: Any, signature: Any, values: A
         return builder.add(place, _NUMBER(i)), builder.add(first, _NUMBER(j))
 
     first, columns = builder.mul(panel, _NUMBER(PANEL)), range(0, PANEL, LANES)
-    # The results' memory then arrives while they are worked out.
+    # Prefetch the output, so that it is in cache by the time the sums are ready.
     for i, j in product(range(height), columns[:: 32 // out[0].dtype.bitwidth]):
         call("prefetch.p0", ir.VoidType(), at(_WORD, out, *cell(i, j)), _WORD(1), _WORD(3), _WORD(1))
     sums = [[cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in columns] for _ in range(height)]
     with cgutils.for_range(builder, size(rows)) as loop:
         weights = [builder.load(at(_PAIRS, panels, panel, loop.index, _NUMBER(j)), align=4) for j in columns]
         for i, totals in enumerate(sums):
-            pair = spread(builder.load(at(_WORD, rows, builder.add(row, _NUMBER(i)), loop.index)))
+            pair = broadcast(builder.load(at(_WORD, rows, builder.add(row, _NUMBER(i)), loop.index)))
             for total, weight in zip(totals, weights, strict=True):
                 operands = builder.load(total), weight, builder.bitcast(pair, _PAIRS)
                 builder.store(call("x86.avx512bf16.dpbf16ps.512", _FLOATS, *operands), total)
 
-    left = spread(builder.trunc(builder.sub(size(out), first), _WORD))
+    left = broadcast(builder.trunc(builder.sub(size(out), first), _WORD))
     for i, totals in enumerate(sums):
         for j, total in zip(columns, totals, strict=True):
             index = cell(i, j)
@@ -78,6 +78,8 @@ def _generate(height: int, context: Any, builder: Any, signature: Any, values: A
 
 
 def tile(height: int) -> Any:
+    """The intrinsic for `height` rows at a time."""
+
     def typed(_: Any, rows: Any, panels: Any, onto: Any, out: Any, row: Any, panel: Any, place: Any) -> Any:
         signature = types.none(rows, panels, onto, out, types.intp, types.intp, types.intp)
         return signature, lambda *given: _generate(height, *given)

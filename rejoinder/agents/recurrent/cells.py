@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from rejoinder.agents.kernels.launch import fusible
+from rejoinder.agents import kernels
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.products import linear
 from rejoinder.agents.recurrent.gated import recur
@@ -64,7 +64,9 @@ class TorchStack(Stack):
         self.dropout = Dropout(dropout)
 
     def _call(self, inputs: Tensor, sizes: list[int], state: Tensor) -> tuple[Tensor, Tensor]:
-        if fusible(inputs):
+        dtype = self.network.all_weights[0][0].dtype
+        inputs, state = inputs.to(dtype), state.to(dtype)
+        if kernels.applies("gates", inputs):
             return self._fused(inputs, sizes, state)
         state, paired = state.transpose(0, 1).contiguous(), isinstance(self.network, nn.LSTM)
         # cuDNN computes gradients only in training mode, which without dropout is the same function.
@@ -77,16 +79,16 @@ class TorchStack(Stack):
         return outputs.data, (torch.cat(last) if paired else last).transpose(0, 1)
 
     def _fused(self, inputs: Tensor, sizes: list[int], state: Tensor) -> tuple[Tensor, Tensor]:
-        """The state that it returns is right after a single step, which is when it is used."""
-        layers, outputs, kept = self.network.num_layers, [], []
+        """The state that this returns holds the first step's outputs, so only `step` may use it."""
+        layers, outputs, cells = self.network.num_layers, [], []
         for layer, (from_input, from_last, input_bias, last_bias) in enumerate(self.network.all_weights):
             given = linear(self.dropout(inputs) if layer else inputs, from_input, input_bias)
             inputs, cell = recur(
                 given, from_last, last_bias, state[:, layer], state[:, layer - layers], sizes
             )
             outputs.append(inputs[: sizes[0]])
-            kept.append(cell)
-        return inputs, torch.stack((outputs + kept)[: self.vectors], 1)
+            cells.append(cell)
+        return inputs, torch.stack((outputs + cells)[: self.vectors], 1)
 
     def run(self, inputs: Tensor, packing: Packing, state: Tensor) -> Tensor:
         return self._call(inputs, packing.sizes, state.index_select(0, packing.order))[0]
@@ -112,7 +114,7 @@ class PackageStack(Stack):
         return outputs.transpose(0, 1), last.transpose(0, 1)
 
     def run(self, inputs: Tensor, packing: Packing, state: Tensor) -> Tensor:
-        """In bands of rows at least half as long as their longest, so that one long row pads few others."""
+        """Runs rows of similar length together, so that one long row does not make all the others padded."""
         outputs, start, state = torch.empty_like(inputs), 0, state.index_select(0, packing.order)
         while start < len(state):
             longest = int(packing.ranked[start])

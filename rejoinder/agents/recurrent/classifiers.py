@@ -48,7 +48,7 @@ class Ranker(nn.Module):
         self.for_context, self.for_reply = (Linear(2 * shape.width, shape.width) for _ in range(2))
 
     def _bag(self, utterances: Utterances) -> Tensor:
-        """[rows, width]: the sum of the word vectors, through which shared words match from the start."""
+        """[rows, width]: the sum of the word vectors, so that even an untrained ranker sees shared words."""
         rows = utterances.mask.nonzero()[:, 0]
         words = self.encoder.embed(utterances.tokens[utterances.mask])
         return F.normalize(words.new_zeros(len(utterances), words.shape[1]).index_add(0, rows, words))

@@ -13,8 +13,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rejoinder.agents.kernels.launch import Array, array, launch, threads_for
-from rejoinder.agents.kernels.words import look_up
 from rejoinder.agents.products import linear
 from rejoinder.corpora.utterances import UNKNOWN
 from rejoinder.runtime.devices import cached_for_weights
@@ -43,7 +41,7 @@ class Embedding(nn.Module):
         self.register_buffer("clusters", clusters, persistent=False)
 
     def known(self, tokens: Tensor) -> Tensor:
-        """Guest ids become the unknown word."""
+        """Out-of-vocabulary ids become the unknown word."""
         return tokens.masked_fill(tokens >= self.size, UNKNOWN)
 
     def by_cluster(
@@ -51,12 +49,12 @@ class Embedding(nn.Module):
     ) -> Tensor:
         """`common` [n, ...], with each later cluster's rows replaced by `rare(cluster, *their inputs)`."""
         if not clusters.is_cpu:
-            # A GPU would rather work out every row than wait while the host learns which are needed.
+            # On a GPU, computing every row is quicker than waiting for the host to learn which are needed.
             for cluster in range(1, len(self.spans)):
                 chosen = (clusters == cluster).view(-1, *[1] * (common.ndim - 1))
                 common = torch.where(chosen, rare(cluster, *inputs), common)
             return common
-        known = clusters.numpy()  # NumPy is several times quicker with so few
+        known = clusters.numpy()  # NumPy is several times quicker on arrays this small
         sizes = np.bincount(known).tolist()
         if len(sizes) < 2:
             return common
@@ -77,13 +75,8 @@ class Embedding(nn.Module):
         tokens, scale = self.known(tokens), self.width**0.5
         if len(self.spans) == 1:
             return self.tables[0].index_select(0, tokens) * scale
-        if torch.is_inference_mode_enabled() and (
-            arrays := cached_for_weights([*self.parameters()], "arrays", self._arrays)
-        ):
-            # For one step of decoding, sorting the tokens by cluster would cost more than projecting them.
-            out = torch.zeros(tokens.shape[0], self.width)
-            launch(look_up, threads_for(out.numel()), tokens, *arrays, out)
-            return out
+        if tokens.is_cpu and torch.is_inference_mode_enabled() and self.tables[0].dtype is torch.float32:
+            return self._for_decoding(tokens)
         table, *projections = cached_for_weights(
             [*self.parameters()],
             "scaled",
@@ -98,10 +91,16 @@ class Embedding(nn.Module):
         common = table.index_select(0, tokens.clamp(max=self.edges[1] - 1))
         return self.by_cluster(self.clusters[tokens], common, rare, tokens)
 
-    def _arrays(self) -> list[tuple[Array, ...]]:
-        """The tables and projections for `look_up`, if it can take them."""
-        fits = self.clusters.is_cpu and self.tables[0].dtype is torch.float32
-        return [tuple(map(array, weights)) for weights in (self.tables, self.projections) if fits]
+    def _for_decoding(self, tokens: Tensor) -> Tensor:
+        """One step has so few tokens that the cost of each call counts, and NumPy's is the lower."""
+        out = self.tables[0].index_select(0, tokens.clamp(max=self.edges[1] - 1))
+        ids, vectors = tokens.numpy(), out.numpy()
+        for cluster, (start, end) in enumerate(self.spans[1:], 1):
+            if len(rows := ((ids >= start) & (ids < end)).nonzero()[0]):
+                narrow = torch.from_numpy(self.tables[cluster].numpy()[ids[rows] - start])
+                # Given `out`, a product keeps the weights' precision even under autocast.
+                vectors[rows] = torch.mm(narrow, self.projections[cluster - 1], out=out.new_empty(0)).numpy()
+        return out.mul_(self.width**0.5)
 
     def scores(self, cluster: int, features: Tensor, bias: Tensor) -> Tensor:
         """[n, width] -> [n, words in the cluster], for any but the first."""

@@ -16,13 +16,13 @@ from rejoinder.agents.recurrent.layers import Dropout, Linear
 from rejoinder.agents.recurrent.turns import last_states
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import Utterances
-from rejoinder.runtime.devices import cached_for_weights, indices_on
+from rejoinder.runtime.devices import cached_for_weights, indices_on, product_type
 from rejoinder.settings.model import MOST_CONTEXT_TURNS, Architecture
 
 ATTENDED = 48
 """Attention sees this many of the last tokens of each turn."""
 RECALL = 0.3
-"""The most of a word's vector that is recalled."""
+"""The largest weight with which a context word's vector is added to the decoder's output."""
 
 
 class EncodedContext(NamedTuple):
@@ -76,13 +76,15 @@ class ContextEncoder(nn.Module):
         """[rows, width]: one vector for each."""
         return self._read(utterances)[0][:, : self.turns.input_size]
 
-    def _remembered(self, pool: Utterances) -> Tensor:
-        """While the weights stand still, the turns of the last call are not read again. So a simulated
-        dialogue has each turn read once, however long it stays in the context."""
+    def _encode_new_turns(self, pool: Utterances) -> Tensor:
+        """The pool's vectors. Those of the last call are reused while the weights stay the same, so a
+        simulated dialogue has each turn encoded once, however long it stays in the context."""
         if torch.is_grad_enabled() or self.training or not pool.tokens.is_cpu:
             return self._read(pool)[0]
         last: list[Any] = cached_for_weights(
-            [*self.parameters()], "turns", lambda: [{}, self.speakers.new_zeros(0)]
+            [*self.parameters()],
+            ("turns", product_type(self.speakers)),
+            lambda: [{}, self.speakers.new_zeros(0)],
         )
         (places, vectors), keys = last, pool.keys()
         if fresh := {key: row for row, key in enumerate(keys) if key not in places}:
@@ -96,7 +98,7 @@ class ContextEncoder(nn.Module):
         # An empty turn ends the pool, so that even a batch of openers has something to read.
         pool = context.pool.and_empty()
         if not attend:
-            return self._over_turns(self._remembered(pool), context)
+            return self._over_turns(self._encode_new_turns(pool), context)
         vectors, states, packing = self._read(pool)
         history = F.pad(context.history, (2, 0), value=ABSENT)[:, -2:]
         lengths = pool.lengths[history]

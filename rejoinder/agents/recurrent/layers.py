@@ -1,17 +1,16 @@
-"""Linear layers, normalisation and dropout over [rows, width], without the overheads that PyTorch's have."""
+"""Linear layers, normalisation and dropout over [rows, width], which are quicker on a CPU than PyTorch's."""
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rejoinder.agents.kernels import norms
-from rejoinder.agents.kernels.launch import fusible, launch, threads_for
+from rejoinder.agents import kernels
+from rejoinder.agents.kernels import threads_for
 from rejoinder.agents.products import linear
 from rejoinder.runtime.devices import product_type
-
-NOTHING = torch.empty(0, 0)
 
 
 class AutocastLinear(nn.Linear):
@@ -26,85 +25,61 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias, exact=True)
 
 
-def _chance(rate: float, training: bool) -> tuple[float, int]:
-    """The rate in force, and a seed from torch's generator."""
+def _rate_and_seed(rate: float, training: bool) -> tuple[float, int]:
+    """The kernels' dropout is a function of a seed, so the backward pass needs no stored mask."""
     return (float(rate), int(torch.randint(2**32, ()))) if training and rate else (0.0, 0)
 
 
 class Norm(nn.LayerNorm):
-    """Layer normalisation and then dropout, for a matrix product to read."""
+    """Layer normalisation and then dropout. The result may be in the precision of matrix products."""
 
     def __init__(self, width: int, dropout: float = 0.0) -> None:
-        super().__init__(width, eps=norms.EPSILON)
+        super().__init__(width)
         self.rate = dropout
 
     def forward(self, input: Tensor) -> Tensor:
-        if not fusible(input):
-            return F.dropout(super().forward(input), self.rate, self.training)
-        if not torch.is_grad_enabled():
-            return self.fused(input)[0]
-        return _Norm.apply(self, input, self.weight, self.bias)
+        gain = self.weight
+        inputs = input.to(gain.dtype)
+        if not (kernels.applies("norms", inputs) and inputs.shape[1:] == gain.shape):
+            return dropout(super().forward(inputs), self.rate * self.training)
+        normalise = _Norm.apply if torch.is_grad_enabled() else _normalised
+        return normalise(inputs, gain, self.bias, _rate_and_seed(self.rate, self.training))
 
-    def fused(self, inputs: Tensor) -> tuple[Tensor, tuple[float, int]]:
-        """The outputs, and the dropout that `backward` must repeat."""
-        chance, gain = _chance(self.rate, self.training), self.weight
-        out = torch.empty(inputs.shape, dtype=product_type(gain))
-        launch(norms.normalise, threads_for(inputs.numel()), inputs, gain, self.bias, *chance, out)
-        return out, chance
 
-    def backward(self, grad: Tensor, inputs: Tensor, chance: tuple[float, int], onto: Tensor) -> Tensor:
-        """Adds the inputs' gradient to `onto`, and returns the gain's and the bias's, [2, width]."""
-        threads = threads_for(inputs.numel())
-        affine = torch.zeros(threads, 2, inputs.shape[1])
-        launch(norms.normalise_backward, threads, grad, inputs, self.weight, *chance, onto, affine)
-        return affine.sum(0)
+def _normalised(inputs: Tensor, gain: Tensor, bias: Tensor, dropout: tuple[float, int]) -> Tensor:
+    out = torch.empty(inputs.shape, dtype=product_type(gain))
+    kernels.norms.forward(threads_for(inputs.numel()), inputs, gain, bias, *dropout, out)
+    return out
 
 
 class _Norm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, norm: Norm, inputs: Tensor, *_: Tensor) -> Tensor:
-        out, ctx.chance = norm.fused(inputs)
-        ctx.norm = norm
-        ctx.save_for_backward(inputs)
-        return out
+    def forward(ctx: Any, inputs: Tensor, gain: Tensor, bias: Tensor, dropout: tuple[float, int]) -> Tensor:
+        ctx.dropout = dropout
+        ctx.save_for_backward(inputs, gain)
+        return _normalised(inputs, gain, bias, dropout)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (inputs,) = ctx.saved_tensors
-        grad_inputs = torch.zeros(inputs.shape)
-        return None, grad_inputs, *ctx.norm.backward(grads[0], inputs, ctx.chance, grad_inputs)
+        inputs, gain = ctx.saved_tensors
+        threads = threads_for(inputs.numel())
+        grad_inputs, grad_affine = inputs.new_empty(inputs.shape), torch.zeros(threads, 2, len(gain))
+        kernels.norms.backward(threads, grads[0], inputs, gain, *ctx.dropout, grad_inputs, grad_affine)
+        return grad_inputs, *grad_affine.sum(0), None
+
+
+def dropout(inputs: Tensor, rate: float) -> Tensor:
+    """On a CPU, PyTorch's own draws a random number for every value. Here one 64-bit number serves four."""
+    if not rate or not inputs.is_cpu:
+        return F.dropout(inputs, rate) if rate else inputs
+    seed, count = int(torch.randint(2**62, ())), inputs.numel()
+    bits = np.random.SFC64(seed).random_raw(count // 4 + 1).view(np.uint16)[:count]
+    kept = torch.from_numpy((bits >= int(rate * 2**16)).view(np.uint8)).view(inputs.shape)
+    return inputs * kept.to(inputs.dtype).mul_(1 / (1 - rate))
 
 
 class Dropout(nn.Dropout):
     def forward(self, input: Tensor, onto: Tensor | None = None) -> Tensor:
-        """The thinned `input`, added to `onto` if there is one."""
-        if not fusible(input):
-            thinned = super().forward(input)
-            return thinned if onto is None else onto + thinned
-        chance = _chance(self.p, self.training)
-        if onto is None and not chance[0]:
-            return input
-        return (_Drop.apply if torch.is_grad_enabled() else _dropped)(input, onto, chance)
-
-
-def _dropped(
-    inputs: Tensor, onto: Tensor | None, chance: tuple[float, int], dtype: torch.dtype = torch.float32
-) -> Tensor:
-    out = torch.empty(inputs.shape, dtype=dtype)
-    launch(norms.drop, threads_for(out.numel()), inputs, *chance, NOTHING if onto is None else onto, out)
-    return out
-
-
-class _Drop(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, onto: Tensor | None, chance: tuple[float, int]) -> Tensor:
-        ctx.chance, ctx.dtype = chance, inputs.dtype
-        return _dropped(inputs, onto, chance)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return (
-            _dropped(grads[0], None, ctx.chance, ctx.dtype),
-            grads[0] if ctx.needs_input_grad[1] else None,
-            None,
-        )
+        """`input` after dropout, added to `onto` if there is one."""
+        dropped = dropout(input, self.p * self.training)
+        return dropped if onto is None else onto + dropped

@@ -8,18 +8,17 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rejoinder.agents.kernels.launch import fusible, launch, threads_for
-from rejoinder.agents.kernels.scan import scan, scan_backward
+from rejoinder.agents import kernels
+from rejoinder.agents.kernels import threads_for
 from rejoinder.agents.packing import Packing
-from rejoinder.agents.products import Matrix, linear, prepared, weight_gradients
-from rejoinder.agents.recurrent.layers import NOTHING, Norm
-from rejoinder.runtime.devices import cached_for_weights, product_type
-
-_AT_ONCE = torch.zeros(1, dtype=torch.long)
+from rejoinder.agents.products import linear
+from rejoinder.agents.recurrent.layers import Norm
+from rejoinder.runtime.devices import cached_for_weights
 
 
 class SRULayer(nn.Module):
@@ -33,59 +32,39 @@ class SRULayer(nn.Module):
 
     def forward(self, inputs: Tensor, first: Tensor, packing: Packing) -> Tensor:
         """[tokens, width], packed, from the memory `first` [rows, width], longest row first."""
-        if fusible(inputs):
-            if not torch.is_grad_enabled():
-                return self.fused(inputs, first, packing.starts, packing.ranked)[0]
-            return _Layer.apply(
-                self, packing, inputs, first, self.weight, self.gate_bias, *self.norm.parameters()
-            )
-        gates = self._product(inputs)
-        if inputs.is_cuda and inputs.dtype is torch.float32 and _has_triton():
-            from rejoinder.agents.kernels.scan_cuda import Scan
+        inputs, first = inputs.to(self.weight.dtype), first.to(self.weight.dtype)
+        if kernels.applies("scan", inputs):
+            product, layout = linear(self.norm(inputs), self.weight), (packing.starts, packing.ranked)
+            given: Any = product, self.gate_bias, inputs, first, *(each.numpy() for each in layout)
+            return _Scan.apply(*given) if torch.is_grad_enabled() else _scan(*given)[0]
+        product = self._biased_product(inputs)
+        if inputs.is_cuda and inputs.dtype is torch.float32 and "scan" in kernels.enabled and _has_triton():
+            return kernels.scan_cuda.Scan.apply(product, inputs, first, packing.starts, packing.ranked)
+        return _plain_scan(product, inputs, first, packing.sizes)[0]
 
-            return Scan.apply(gates, inputs, first, packing.starts, packing.ranked)
-        outputs, memory = [], first
-        for now, skip in zip(gates.split(packing.sizes), inputs.split(packing.sizes), strict=True):
-            output, memory = _cell(now, skip, memory[: len(skip)])
-            outputs.append(output)
-        return torch.cat(outputs)
-
-    @torch.no_grad()
     def step(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """[rows, width] each -> the outputs and the next memory"""
-        if fusible(inputs):
-            return self.fused(inputs, memory, _AT_ONCE, torch.ones(inputs.shape[0], dtype=torch.long))[:2]
-        return _cell(self._product(inputs), inputs, memory)
+        inputs, memory = inputs.to(self.weight.dtype), memory.to(self.weight.dtype)
+        # The kernel's backward pass takes no gradient for the last memory.
+        if torch.is_grad_enabled() or not kernels.applies("scan", inputs):
+            return _plain_scan(self._biased_product(inputs), inputs, memory, [len(inputs)])
+        starts, lengths = np.zeros(1, np.int64), np.ones(inputs.shape[0], np.int64)
+        return _scan(linear(self.norm(inputs), self.weight), self.gate_bias, inputs, memory, starts, lengths)
 
-    def _product(self, inputs: Tensor) -> Tensor:
-        bias = cached_for_weights(
-            [self.gate_bias], "bias", lambda: F.pad(self.gate_bias, (inputs.shape[1], 0))
-        )
-        return linear(self.norm(inputs), self.weight, bias)
-
-    def fused(
-        self, inputs: Tensor, first: Tensor, starts: Tensor, lengths: Tensor, earlier: Tensor = NOTHING
-    ) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
-        """The layer on a CPU: its outputs, the last memory, and what the backward pass needs."""
-        normed, chance = self.norm.fused(inputs)
-        width = inputs.shape[1]
-        memory, out = first.clone(memory_format=torch.contiguous_format), torch.empty(inputs.shape)
-        given = (
-            prepared(self.weight)(normed).view(-1, 3, width),
-            self.gate_bias.view(2, width),
-            inputs,
-            starts,
-            lengths,
-        )
-        launch(scan, threads_for(3 * out.numel()), *given, memory, earlier, out)
-        return out, memory, (normed, chance, given)
+    def _biased_product(self, inputs: Tensor) -> Tensor:
+        bias = self.gate_bias
+        padded = cached_for_weights([bias], "padded", lambda: F.pad(bias, (len(bias) // 2, 0)))
+        return linear(self.norm(inputs), self.weight, padded)
 
 
-def _cell(given: Tensor, skip: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-    value, gates = given.to(skip.dtype).tensor_split([skip.shape[1]], 1)
-    forget, reset = gates.sigmoid().chunk(2, 1)
-    memory = torch.lerp(value, memory, forget)
-    return torch.lerp(skip, memory.tanh(), reset), memory
+def _plain_scan(product: Tensor, skip: Tensor, memory: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
+    """The outputs, and the memory after each token."""
+    value, forget, reset = (part.to(skip.dtype) for part in product.chunk(3, 1))
+    memories = []
+    for now, gate in zip(value.split(sizes), forget.sigmoid().split(sizes), strict=True):
+        memories.append(memory := torch.lerp(now, memory[: len(now)], gate))
+    memory = torch.cat(memories) if len(sizes) > 1 else memory
+    return torch.lerp(skip, memory.tanh(), reset.sigmoid()), memory
 
 
 @cache
@@ -93,31 +72,41 @@ def _has_triton() -> bool:
     return find_spec("triton") is not None
 
 
-class _Layer(torch.autograd.Function):
-    """One node for the whole layer, so that each kernel writes straight into the next product's buffer."""
+def _scan(
+    product: Tensor,
+    bias: Tensor,
+    skip: Tensor,
+    first: Tensor,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    earlier: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The outputs, and each row's last memory. `earlier` gets the memory before each token."""
+    if first.shape != (lengths.shape[0], skip.shape[1]) or lengths.sum() != skip.shape[0]:
+        raise ValueError(f"Inputs {list(skip.shape)} and a state {list(first.shape)} do not fit the rows.")
+    memory, out = first.clone(memory_format=torch.contiguous_format), torch.empty(skip.shape)
+    width = skip.shape[1]
+    given = product.view(-1, 3, width), bias.view(2, width), skip, starts, lengths
+    kernels.scan.forward(
+        threads_for(product.numel()), *given, memory, product[:0] if earlier is None else earlier, out
+    )
+    return out, memory
 
+
+class _Scan(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, layer: SRULayer, packing: Packing, inputs: Tensor, first: Tensor, *_: Tensor
-    ) -> Tensor:
-        earlier = torch.empty(inputs.shape, dtype=product_type(layer.weight))
-        out, _, (normed, ctx.chance, given) = layer.fused(  # type: ignore[assignment]
-            inputs, first, packing.starts, packing.ranked, earlier
-        )
-        ctx.norm = layer.norm
-        ctx.save_for_backward(normed, layer.weight, *given, earlier)
-        return out
+    def forward(ctx: Any, *given: Any) -> Tensor:
+        product, bias, skip, first, starts, lengths = given
+        earlier, ctx.layout = product.new_empty(skip.shape), (starts, lengths)
+        ctx.save_for_backward(product, bias, skip, first, earlier)
+        return _scan(product, bias, skip, first, starts, lengths, earlier)[0]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        normed, weight, *given = ctx.saved_tensors
-        (tokens, width), inputs, lengths = grads[0].shape, given[2], given[4]
-        threads = threads_for(3 * tokens * width)
-        grad_product, grad_inputs = normed.new_empty(tokens, 3 * width), torch.empty(tokens, width)
-        grad_first, grad_bias = torch.zeros(len(lengths), width), torch.zeros(threads, 2, width)
-        found = grad_product.view(-1, 3, width), grad_inputs, grad_first, grad_bias
-        launch(scan_backward, threads, grads[0], *given, *found)
-        grad_normed = Matrix(weight.T, None, normed.dtype)(grad_product)
-        affine = ctx.norm.backward(grad_normed, inputs, ctx.chance, grad_inputs)
-        grad_weight = weight_gradients(grad_product, normed, normed.dtype)[0]
-        return None, None, grad_inputs, grad_first, grad_weight, grad_bias.sum(0).flatten(), *affine
+        product, bias, skip, first, earlier = ctx.saved_tensors
+        threads, width = threads_for(product.numel()), skip.shape[1]
+        grad_product, grad_skip = product.new_empty(len(skip), 3, width), torch.empty(skip.shape)
+        grad_first, grad_bias = torch.zeros(first.shape), torch.zeros(threads, 2, width)
+        given = product.view(-1, 3, width), bias.view(2, width), skip, *ctx.layout, earlier
+        kernels.scan.backward(threads, grads[0], *given, grad_product, grad_skip, grad_first, grad_bias)
+        return grad_product.flatten(1), grad_bias.sum(0).flatten(), grad_skip, grad_first, None, None

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rejoinder.agents.kernels.launch import fusible
+from rejoinder.agents import kernels
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.products import linear
 from rejoinder.agents.recurrent.gated import recur
@@ -15,7 +15,7 @@ def last_states(gru: nn.GRUCell, given: Tensor, places: np.ndarray) -> Tensor:
     """[rows, width]. Each row reads the input products in `given` that `places` [rows, slots] names, and
     skips the negative places."""
     state = given.new_zeros(len(places), gru.hidden_size)
-    if fusible(given) and (places >= 0).any():
+    if kernels.applies("gates", given) and (places >= 0).any():
         return _packed(gru, given, places, state)
     index, absent = indices_on(given.device, places.T.ravel() % len(given), places.T < 0)
     steps = given.index_select(0, index).unflatten(0, absent.shape)
