@@ -23,3 +23,7 @@ class Interrupted(RejoinderError):
 
 class Collapsed(RejoinderError):
     """Training wrecked the policy. The best healthy checkpoint has been saved."""
+
+
+class ServerError(RejoinderError):
+    """The server of an api: partner or judge failed. Training saves a checkpoint before passing this on."""

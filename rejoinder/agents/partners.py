@@ -1,11 +1,13 @@
 """Who can take a side in a dialogue. Turns cross between partners as text, so any two can talk."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from typing import Protocol
 
 import numpy as np
 import torch
 
+from rejoinder.agents.api import ChatServer, Messages, spoken
 from rejoinder.agents.decoding import choose_labels, generate
 from rejoinder.agents.policy import Policy
 from rejoinder.corpora.context import ABSENT, Context
@@ -15,6 +17,11 @@ from rejoinder.errors import RejoinderError, unknown
 from rejoinder.runtime.plugins import FAULTS, describe
 from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.model import MOST_CONTEXT_TURNS
+
+SERVER_TOKENS = 64
+"""A server's reply is cut off at this length, unless the decoding sets another."""
+OPENING = "(Begin the conversation.)"
+"""Many chat templates insist that the user speaks first, so this stands before a server's own opener."""
 
 
 class Partner(Protocol):
@@ -88,6 +95,47 @@ class FunctionPartner:
         if not isinstance(reply, str) or not reply.strip():
             raise RejoinderError(f"The partner must return text, but gave {reply!r:.80} for {history[-1:]}.")
         return reply
+
+
+class ServerPartner:
+    """An api: model, which answers a batch by concurrent requests. `prompt` is its system prompt."""
+
+    labels: Sequence[str] = ()
+
+    def __init__(self, server: ChatServer, prompt: str | None = None, decoding: Decoding = SAMPLE) -> None:
+        self.server, self.system = server, [("system", prompt)] if prompt else []
+        # The protocol has no beam search, and no top-k.
+        self.sampling = {
+            "temperature": decoding.temperature if decoding.decode == "sample" else 0,
+            "max_completion_tokens": decoding.max_tokens or SERVER_TOKENS,
+        } | ({"top_p": decoding.top_p} if decoding.top_p < 1 else {})
+
+    def choose_labels(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Context:
+        return context.asking(ABSENT)
+
+    def reply(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances:
+        chats = [[*self.system, *user_first(chat)] for chat in as_messages(context, vocabulary)]
+        seeds = random.integers(2**30, size=len(chats)).tolist()
+        answers = self.server.answers(chats, seeds, spoken, None, **self.sampling)
+        return vocabulary.encode(answers, context.device)
+
+
+def as_messages(context: Context, vocabulary: Vocabulary) -> list[Messages]:
+    """Each row's turns, with whoever replies now as the assistant. Turns in a row by one side are joined."""
+    chats = []
+    for texts, slots, speakers in zip(
+        context.texts(vocabulary), context.history.tolist(), context.speakers.tolist(), strict=True
+    ):
+        sides = [side for side, slot in zip(speakers, slots, strict=True) if slot != ABSENT]
+        runs = groupby(zip(sides, texts, strict=True), key=lambda turn: turn[0])
+        chats.append(
+            [(("assistant", "user")[side], "\n".join(text for _, text in run)) for side, run in runs]
+        )
+    return chats
+
+
+def user_first(chat: Messages) -> Messages:
+    return chat if chat and chat[0][0] == "user" else [("user", OPENING), *chat]
 
 
 def label_index(name: str, labels: Sequence[str]) -> int:

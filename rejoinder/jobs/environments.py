@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from rejoinder.agents.partners import FunctionPartner, Partner, PolicyPartner, script_of
+from rejoinder.agents.api import ChatServer
+from rejoinder.agents.partners import FunctionPartner, Partner, PolicyPartner, ServerPartner, script_of
 from rejoinder.agents.policy import Policy
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.examples import Examples
@@ -32,21 +33,24 @@ from rejoinder.storage.mixtures import build_mixture
 from rejoinder.storage.model import Model, ModelSource, load_model, open_model
 from rejoinder.storage.provenance import CorpusSource, ModelCorpus
 
-Speaker = Model | Callable[[list[str]], str]
+Speaker = Model | ChatServer | Callable[[list[str]], str]
 PartnerSource = Speaker | str | Path
 
 RANKED_OPENERS = 20_000
 ENV_OPTIONS = (
-    *("max_tokens", "turns", "stop", "acts", "standardise"),
+    *("max_tokens", "turns", "stop", "acts", "standardise", "partner_prompt"),
     *("random_labels", "prompts_file", "openers_kept", "own_prompts"),
 )
 """The settings of `train` that shape the environment, and not the trainer."""
 
 
 def open_partner(partner: PartnerSource, device: torch.device) -> Speaker:
-    """A model from its directory, or a function of text from file.py:function or module:function."""
+    """A model from its directory, a server's as api:NAME, or a function of text from file.py:function or
+    module:function."""
     if not isinstance(partner, str | Path):
         return partner
+    if isinstance(partner, str) and partner.startswith("api:"):
+        return ChatServer(partner.removeprefix("api:"))
     if ":" not in Path(partner).name or Path(partner).expanduser().exists():
         return load_model(partner, device)
     if not callable(function := load_object(str(partner))):
@@ -60,13 +64,22 @@ def partner_fingerprint(partner: Speaker | None, named: bool) -> str | None:
     """A function that was `named`, and not passed from Python, is known by its file."""
     if isinstance(partner, Model):
         return partner.fingerprint()
+    if isinstance(partner, ChatServer):
+        return f"api:{partner.model}"
     return partner and (file_fingerprint if named else value_fingerprint)(partner)
 
 
 def speaker_for(
-    who: Speaker, decoding: Decoding = SAMPLE, acts: Sequence[str] = (), source: ModelCorpus | None = None
+    who: Speaker,
+    decoding: Decoding = SAMPLE,
+    acts: Sequence[str] = (),
+    source: ModelCorpus | None = None,
+    prompt: str | None = None,
 ) -> Partner:
-    """`source` is where the backward model for reranking comes from, if not the model's own corpus."""
+    """`source` is where the backward model for reranking comes from, if not the model's own corpus.
+    `prompt` is a system prompt."""
+    if isinstance(who, ChatServer):
+        return ServerPartner(who, prompt, decoding)
     if not isinstance(who, Model):
         return FunctionPartner(who)
     backward = backward_model(source or ModelCorpus(who)) if decoding.rerank else None
@@ -115,7 +128,7 @@ def build_env(
         return TokenEnv(*common)
     script = script_of(settings.acts, policy.labels)
     label_chooser = PolicyPartner(supervised, script=script) if policy.labels else None
-    other = None if partner is None else speaker_for(partner)
+    other = None if partner is None else speaker_for(partner, prompt=settings.partner_prompt)
     return DialogueEnv(*common, settings.turns, settings.stop, other, label_chooser, scripted=bool(script))
 
 
@@ -135,7 +148,8 @@ def make(
         raise RejoinderError("Only the dialogue environment takes a partner.")
     for name in options.keys() - set(ENV_OPTIONS):
         raise unknown("option of the environment", name, ENV_OPTIONS)
-    model, settings = open_model(model, device), TrainSettings.of(options | {"env": env})
+    named = {"env": env, "partner": partner if isinstance(partner, str) else None}
+    model, settings = open_model(model, device), TrainSettings.of(options | named)
     settings.refuse_idle(options, labelled=bool(model.labels))
     settings = replace(settings, prompts=1, samples=1, random_labels=options.get("random_labels", 0.0))
     source, other = ModelCorpus(model, corpus), partner and open_partner(partner, model.policy.device)

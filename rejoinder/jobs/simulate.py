@@ -19,6 +19,7 @@ from rejoinder.runtime.seeds import random_for
 from rejoinder.runtime.terminal import log, progress
 from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.simulate import SimulateSettings
+from rejoinder.settings.train import takes_prompt
 from rejoinder.storage.mixtures import build_mixture, stored_mixture
 from rejoinder.storage.model import Model, ModelSource, open_model
 from rejoinder.storage.provenance import CorpusSource, ModelCorpus, Reading
@@ -44,7 +45,7 @@ def simulate(
     """Yields the records of a dialogue file. `model` answers the opener; `partner`, or `model` again, is the
     other side. Under torchrun the batches are shared out, and every rank yields all of them in order."""
     settings, decoding = (settings or SimulateSettings()).changed(), decoding.changed()
-    settings.refuse_idle(own_openers=openers is not None)
+    settings.refuse_idle(own_openers=openers is not None, prompted=takes_prompt(partner))
     ranks.join(where := choose_device(str(device)))
     model, openers = open_model(model, where), None if openers is None else listed(openers)
     source = ModelCorpus(model, corpus, reading)
@@ -53,8 +54,8 @@ def simulate(
     takers = [who for who in (model, other) if isinstance(who, Model) and who.labels] or [model]
     scripts = {id(who): script_of(settings.acts, who.labels) for who in takers}
     speakers = [
-        speaker_for(who, decoding, scripts.get(id(who), ()), source if who is model else None)
-        for who in (model, other)
+        speaker_for(who, decoding, scripts.get(id(who), ()), source if who is model else None, prompt)
+        for who, prompt in ((model, None), (other, settings.partner_prompt))
     ]
     if openers is not None and not all(map(tokenise, openers or [""])):
         raise RejoinderError("There must be at least one opener, and none may be empty.")

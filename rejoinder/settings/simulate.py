@@ -27,8 +27,12 @@ class SimulateSettings(Settings):
     """Decides the openers, the labels and the samples."""
     precision: Precision = "auto"
     """Of matrix products. auto takes bfloat16 for many dialogues, where the hardware has it."""
+    partner_prompt: str | None = None
+    """The system prompt of a partner that is api:NAME or hf:NAME."""
 
-    def idle(self, own_openers: bool = False, **facts: bool) -> dict[str, str]:
-        return needing("--early-stop", self.early_stop, "stop") | needing(
-            "openers from the corpus, not from --openers", not own_openers, "split"
+    def idle(self, own_openers: bool = False, prompted: bool = True, **facts: bool) -> dict[str, str]:
+        return (
+            needing("--early-stop", self.early_stop, "stop")
+            | needing("openers from the corpus, not from --openers", not own_openers, "split")
+            | needing("a partner that is api:NAME or hf:NAME", prompted, "partner_prompt")
         )

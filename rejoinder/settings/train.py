@@ -14,6 +14,10 @@ Turns = Annotated[int, Ge(1), Le(10_000)]
 Rows = Annotated[int, Ge(1), Le(65_536)]
 
 
+def takes_prompt(partner: object) -> bool:
+    return isinstance(partner, str) and partner.startswith(("api:", "hf:"))
+
+
 @dataclass(frozen=True)
 class TrainSettings(Settings):
     reward: tuple[str, ...] = ()
@@ -80,7 +84,9 @@ class TrainSettings(Settings):
     stop: StopRule = "strict"
     """Dialogue: the rule that ends it early."""
     partner: str | None = None
-    """Dialogue: a frozen model's directory, or file.py:function, to play the other side."""
+    """Dialogue: a model's directory, hf:NAME, api:NAME or file.py:function, to play the other side."""
+    partner_prompt: str | None = None
+    """Dialogue: the system prompt of a partner that is api:NAME or hf:NAME."""
     acts: tuple[str, ...] = ()
     """Dialogue: labels to ask for, in a cycle; by default they come from the next-label model."""
     completions: Whole = 0
@@ -136,6 +142,7 @@ class TrainSettings(Settings):
             | needing(
                 "--env dialogue", self.env != "token", "turns", "first_turns", "stop", "partner", "acts"
             )
+            | needing("--partner api:NAME or hf:NAME", takes_prompt(self.partner), "partner_prompt")
             | needing("--supervised above 0", self.supervised, "supervised_tokens")
             | needing("--discriminator-steps above 0", self.discriminator_steps, *d_steps)
             | needing("a discriminator among the rewards", adversarial, "discriminator_steps", *d_steps)

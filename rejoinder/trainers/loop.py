@@ -11,13 +11,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
 
-from rejoinder.errors import Interrupted, RejoinderError
+from rejoinder.errors import Interrupted, RejoinderError, ServerError
 from rejoinder.runtime import ranks
 from rejoinder.runtime.board import Board
 from rejoinder.runtime.checkpoint import load_checkpoint, save_checkpoint
@@ -29,6 +30,8 @@ from rejoinder.runtime.workspace import CHECKPOINT
 CHECKPOINT_SECONDS = 45.0
 LOGGED_POINTS = 500
 REVIEWS = 8
+DRAWN_FIRST = ("prompts",)
+"""The parts that move on before an update asks any server. They replace their state, and never edit it."""
 
 
 @dataclass
@@ -49,7 +52,11 @@ class Trainer(ABC):
 
     @abstractmethod
     def update(self, step: int) -> dict[str, float]:
-        """One update; returns figures to log. Its "tokens" are logged as a rate."""
+        """One update; returns figures to log. Its "tokens" are logged as a rate.
+
+        It must be done with servers before it changes any part but those in `DRAWN_FIRST`, so that their
+        failure leaves a state from which the update can be repeated. The same goes for `review`.
+        """
 
     @abstractmethod
     def review(self, step: int) -> Review:
@@ -65,7 +72,7 @@ class Trainer(ABC):
 
     def train(self, directory: Path | None = None, name: str = "training") -> None:
         """Runs to the end. With a directory, logs there, and resumes from the checkpoint in it."""
-        step = self._resume(directory, name)
+        step, review_due = self._resume(directory, name)
         every, review_every = max(1, self.steps // LOGGED_POINTS), max(10, -(-self.steps // REVIEWS))
         pending: dict[str, list[float]] = defaultdict(list)
         with (
@@ -73,11 +80,13 @@ class Trainer(ABC):
             progress(name, self.steps, step) as bar,
             stop_requests() as stop_requested,
         ):
-            stopped = step == 0 and self._review(0, board)
+            stopped = review_due and self._review(step, board, directory)
             saved = logged = time.monotonic()
             while step < self.steps and not stopped:
                 _seed_torch(self.device, seed_for(self.seed, step, ranks.rank()))
-                for tag, value in self.update(step).items():
+                with self._saving_if_a_server_fails(directory, step, board):
+                    figures = self.update(step)
+                for tag, value in figures.items():
                     pending[tag].append(value)
                 step += 1
                 if step % every == 0:
@@ -92,35 +101,51 @@ class Trainer(ABC):
                     logged = time.monotonic()
                 bar.update()
                 if step % review_every == 0 or step == self.steps:
-                    stopped = self._review(step, board)
+                    stopped = self._review(step, board, directory)
                 flags = [stop_requested.is_set(), time.monotonic() - saved > CHECKPOINT_SECONDS]
                 interrupted, due = ranks.total(torch.tensor(flags, device=self.device).long()).tolist()
                 if (interrupted or due) and not stopped:
-                    self._save(directory, step, board)
+                    ranks.first_only(partial(self._save, directory, step, board))
                     saved = time.monotonic()
                     if interrupted:
                         raise Interrupted(f"Stopped at step {step}. Repeat the command to continue.")
         self.finish()
 
-    def _review(self, step: int, board: Board) -> bool:
-        review = self.review(step)
+    def _review(self, step: int, board: Board, directory: Path | None) -> bool:
+        with self._saving_if_a_server_fails(directory, step, board, review_due=True):
+            review = self.review(step)
         board.scalars(review.scalars, step)
         for tag, text in review.texts.items():
             board.text(tag, text, step)
         return review.stop
 
-    def _save(self, directory: Path | None, step: int, board: Board) -> None:
-        def write() -> None:
-            if directory is not None:
-                board.flush()
-                state = {name: part.state_dict() for name, part in self.parts().items()}
-                save_checkpoint(directory / CHECKPOINT, {"format": 3, "step": step, "parts": state})
+    @contextmanager
+    def _saving_if_a_server_fails(
+        self, directory: Path | None, step: int, board: Board, review_due: bool = False
+    ) -> Iterator[None]:
+        earlier = {name: part.state_dict() for name, part in self.parts().items() if name in DRAWN_FIRST}
+        try:
+            yield
+        except ServerError as error:
+            if directory is None or not step:
+                raise
+            # Whichever rank met the failure saves: all hold the same state, and the others may be waiting.
+            self._save(directory, step, board, review_due, **earlier)
+            raise ServerError(f"{error} Stopped at step {step}. Repeat the command to continue.") from None
 
-        ranks.first_only(write)
+    def _save(
+        self, directory: Path | None, step: int, board: Board, review_due: bool = False, **earlier: Any
+    ) -> None:
+        if directory is not None:
+            board.flush()
+            parts = {name: part.state_dict() for name, part in self.parts().items()} | earlier
+            state = {"format": 3, "step": step, "parts": parts, "review_due": review_due}
+            save_checkpoint(directory / CHECKPOINT, state)
 
-    def _resume(self, directory: Path | None, name: str) -> int:
+    def _resume(self, directory: Path | None, name: str) -> tuple[int, bool]:
+        """The step to go on from, and whether a review comes first."""
         if directory is None or not (directory / CHECKPOINT).exists():
-            return 0
+            return 0, True
         try:
             state = current_checkpoint(load_checkpoint(directory / CHECKPOINT))
             for key, part in self.parts().items():
@@ -130,7 +155,7 @@ class Trainer(ABC):
                 f"{directory / CHECKPOINT} is not a checkpoint of this job. Delete it to start again."
             ) from error
         log.info("Resuming %s at step %d of %d.", name, state["step"], self.steps)
-        return int(state["step"])
+        return int(state["step"]), state.get("review_due", False)
 
 
 def _seed_torch(device: torch.device, seed: int) -> None:
