@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from html.entities import html5
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 from rejoinder.corpora.dialogue import Dialogue
 from rejoinder.corpora.report import Report
@@ -38,7 +38,7 @@ class CleanTurn:
     trainable: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CleanDialogue:
     id: str
     turns: list[CleanTurn]
@@ -114,26 +114,33 @@ def _tokenised(dialogue: Dialogue, settings: CorpusSettings, report: Report, pla
     return turns
 
 
-def _kind(turn: CleanTurn) -> tuple[str, bool, dict[str, str]]:
-    return (
-        turn.speaker,
-        turn.trainable,
-        {label_key(key): label_key(name) for key, name in turn.labels.items()},
-    )
+def _continues(before: CleanTurn, turn: CleanTurn) -> bool:
+    if before.speaker != turn.speaker or before.trainable != turn.trainable:
+        return False
+    return before.labels == turn.labels or _keys(*before.labels.items()) == _keys(*turn.labels.items())
+
+
+@lru_cache(maxsize=1 << 12)
+def _keys(*labels: tuple[str, str]) -> dict[str, str]:
+    return {label_key(key): label_key(name) for key, name in labels}
 
 
 def _fold(turns: list[CleanTurn]) -> list[CleanTurn]:
-    folded = []
-    for _, run in groupby(turns, _kind):
-        first, *rest = pieces = list(run)
-        if rest:
+    runs: list[list[CleanTurn]] = []
+    for turn in turns:
+        if runs and _continues(runs[-1][-1], turn):
+            runs[-1].append(turn)
+        else:
+            runs.append([turn])
+    for pieces in runs:
+        first = pieces[0]
+        if len(pieces) > 1:
             first.text = " ".join(piece.text for piece in pieces)
             if any(may_contract(a.tokens[-1], b.tokens[0]) for a, b in pairwise(pieces)):
                 first.tokens = tokenise(first.text)
             else:
                 first.tokens = [token for piece in pieces for token in piece.tokens]
-        folded.append(first)
-    return folded
+    return [pieces[0] for pieces in runs]
 
 
 def _cut(turns: list[CleanTurn], limit: int) -> list[list[CleanTurn]]:

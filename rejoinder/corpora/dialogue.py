@@ -13,7 +13,8 @@ SPLIT_SPELLINGS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, as that triples the cost of making one, and a corpus makes millions.
+@dataclass(slots=True)
 class Turn:
     text: str
     speaker: str | None = None
@@ -24,7 +25,7 @@ class Turn:
     """False for a turn that is only context, and never a reply to learn."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Dialogue:
     turns: tuple[Turn, ...]
     id: str = ""

@@ -47,7 +47,7 @@ def pack(name: str, dialogues: Iterable[CleanDialogue], settings: CorpusSettings
     parts = assign_splits(layout, settings, report)
     splits = {split: _gather(whole, parts[split]) for split in SPLITS}
     report.note("kept", "briefs", "from system messages or personas", count=len(packer.briefs) - 1)
-    report.note("kept", "utterances", "as context, never as replies", count=packer.trainable.count(0))
+    report.note("kept", "utterances", "as context, never as replies", count=len(packer.context_only))
     label_names = {key: names for key, (names, _) in labels.items()}
     marked = set(map(label_key, packer.model_labelled))
     return Corpus(
@@ -78,8 +78,9 @@ class _Packer:
         self.speaker_ids = array("i")
         self.briefs = _numbering()
         self.briefs[""]  # Number 0 is for speakers without a brief.
-        self.brief_ids = array("i")
-        self.trainable = bytearray()
+        self.briefed = array("i")
+        """Alternating turn numbers and brief numbers."""
+        self.context_only = array("i")
         self.turn_offsets = array("q", [0])
         self.dialogue_offsets = array("q", [0])
         self.label_values: defaultdict[str, defaultdict[str, int]] = defaultdict(_numbering)
@@ -92,17 +93,22 @@ class _Packer:
         self.model_labelled: set[str] = set()
 
     def add(self, dialogue: CleanDialogue) -> None:
-        briefs = dialogue.origin.briefs
-        for turn in dialogue.turns:
-            for key, value in turn.labels.items():
-                self.labelled[key].extend((len(self.speaker_ids), self.label_values[key][value]))
-            self.tokens.fromlist(list(map(self.words.__getitem__, turn.tokens)))
-            self.turn_offsets.append(len(self.tokens))
+        briefs, start = dialogue.origin.briefs, len(self.tokens)
+        tokens: list[str] = []
+        for number, turn in enumerate(dialogue.turns, len(self.speaker_ids)):
+            if turn.labels:
+                for key, value in turn.labels.items():
+                    self.labelled[key].fromlist([number, self.label_values[key][value]])
+            tokens += turn.tokens
+            self.turn_offsets.append(start + len(tokens))
             self.text += turn.text.encode()
             self.text_offsets.append(len(self.text))
             self.speaker_ids.append(self.speakers[turn.speaker])
-            self.brief_ids.append(self.briefs[briefs.get(turn.speaker, "")] if briefs else 0)
-            self.trainable.append(turn.trainable)
+            if turn.speaker in briefs:
+                self.briefed.fromlist([number, self.briefs[briefs[turn.speaker]]])
+            if not turn.trainable:
+                self.context_only.append(number)
+        self.tokens.fromlist(list(map(self.words.__getitem__, tokens)))
         self.dialogue_offsets.append(len(self.speaker_ids))
         self.ids.append(dialogue.id)
         self.given.append(dialogue.origin.split)
@@ -112,6 +118,9 @@ class _Packer:
 
     def whole(self, labels: Mapping[str, np.ndarray]) -> Split:
         """Every dialogue in one split, whose speakers are numbered through the whole corpus."""
+        brief_ids, trainable = np.zeros(len(self.speaker_ids), np.int32), np.ones(len(self.speaker_ids), bool)
+        brief_ids[self.briefed[::2]] = self.briefed[1::2]
+        trainable[self.context_only] = False
         return Split(
             tokens=np.frombuffer(self.tokens, np.int32),
             turn_offsets=np.frombuffer(self.turn_offsets, np.int64),
@@ -121,9 +130,9 @@ class _Packer:
             text=np.frombuffer(self.text, np.uint8),
             text_offsets=np.frombuffer(self.text_offsets, np.int64),
             speaker_table=list(self.speakers),
-            brief_ids=np.frombuffer(self.brief_ids, np.int32),
+            brief_ids=brief_ids,
             brief_table=list(self.briefs),
-            trainable=np.frombuffer(self.trainable, bool),
+            trainable=trainable,
         )
 
     def label_column(self, keys: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
@@ -176,7 +185,7 @@ def _gather(whole: Split, parts: Sequence[Part]) -> Split:
     local = array("i")
     for part in parts:
         seen: dict[int, int] = {}
-        local.extend([seen.setdefault(who, len(seen)) for who in speakers[part.start : part.end]])
+        local.fromlist([seen.setdefault(who, len(seen)) for who in speakers[part.start : part.end]])
     ids = [part.id for part in parts]
     return replace(split, speakers=np.array(local, np.int32), speaker_ids=split.speakers, ids=ids)
 

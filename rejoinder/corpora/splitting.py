@@ -46,8 +46,8 @@ class Layout:
 
     def said(self, start: int, end: int) -> bytes:
         """The letters of a range of turns."""
-        tokens = self.tokens[self.turn_offsets[start] : self.turn_offsets[end]]
-        return b"".join(map(self.letters.__getitem__, tokens.tolist()))
+        offsets = self.turn_offsets.data
+        return b"".join(map(self.letters.__getitem__, self.tokens.data[offsets[start] : offsets[end]]))
 
     def key(self, start: int, end: int) -> bytes:
         return hashlib.blake2b(self.said(start, end), digest_size=12).digest()
@@ -101,7 +101,7 @@ def assign_splits(layout: Layout, settings: CorpusSettings, report: Report) -> d
             placed += _contiguous(layout, group, settings.held_out_share, report)
     if any(layout.given):
         report.splitting = f"given by the corpus in part, and otherwise {report.splitting}"
-    return _without_strays(layout, sorted(placed), keys, report)
+    return _without_strays(layout, sorted(placed, key=lambda pair: pair[0].start), keys, report)
 
 
 def _groups(layout: Layout, parts: list[Part], keys: list[bytes]) -> list[list[Part]]:
@@ -126,7 +126,7 @@ def _groups(layout: Layout, parts: list[Part], keys: list[bytes]) -> list[list[P
 
 
 def _turns(parts: list[Part]) -> int:
-    return sum(part.end - part.start for part in parts)
+    return sum([part.end - part.start for part in parts])
 
 
 def _by_source(
@@ -134,15 +134,16 @@ def _by_source(
 ) -> list[tuple[Part, int]]:
     seed = str(settings.split_seed).encode()
     waiting = sorted(groups, key=lambda group: hashlib.blake2b(seed + keys[group[0].dialogue]).digest())
-    target = settings.held_out_share * sum(map(_turns, groups))
+    sizes = list(map(_turns, waiting))
+    target = settings.held_out_share * sum(sizes)
     sides: list[list[list[Part]]] = [[] for _ in SPLITS]
-    largest = max(waiting, key=_turns)
+    largest = waiting[sizes.index(max(sizes))]
     room = {VALIDATION: target, TEST: target}
-    for group in waiting:
+    for group, size in zip(waiting, sizes, strict=True):
         side = max(room, key=room.__getitem__)
         # A source is held out when that brings the split nearer its share.
-        if group is not largest and _turns(group) < 2 * room[side]:
-            room[side] -= _turns(group)
+        if group is not largest and size < 2 * room[side]:
+            room[side] -= size
             sides[side].append(group)
         else:
             sides[TRAIN].append(group)

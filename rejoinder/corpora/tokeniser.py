@@ -8,7 +8,6 @@ Angle brackets are always tokens of their own, so no text can spell a special to
 import re
 import unicodedata
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import chain
 
 import regex
@@ -58,7 +57,7 @@ def tokenise(text: str) -> list[str]:
     >>> tokenise("I ’ m right.But don't go!")
     ["i'm", 'right', '.', 'but', "don't", 'go', '!']
     """
-    tokens = list(chain.from_iterable(map(_scan, _normalised(text.lower()).split())))
+    tokens = list(chain.from_iterable(map(_SCANNED.__getitem__, _normalised(text.lower()).split())))
     return _join_contractions(tokens) if "'" in tokens or "n't" in tokens else tokens
 
 
@@ -128,10 +127,24 @@ def _normalised(text: str) -> str:
     return unicodedata.normalize("NFC", text.translate(_SPELLINGS))
 
 
-@lru_cache(maxsize=1 << 17)
+class _Scanned(dict[str, tuple[str, ...]]):
+    """The tokens of chunks seen lately. A look-up takes half the time of `lru_cache`."""
+
+    def __missing__(self, chunk: str) -> tuple[str, ...]:
+        if len(self) >= 1 << 17:
+            self.clear()
+        tokens = self[chunk] = _scan(chunk)
+        return tokens
+
+
+_SCANNED = _Scanned()
+
+
 def _scan(chunk: str) -> tuple[str, ...]:
     if (chunk.isascii() and chunk.isalnum()) or chunk in _EMOTICONS:
         return (chunk,)
+    if chunk.isascii() and chunk[-1] in ".,?!" and chunk[:-1].isalnum():
+        return chunk[:-1], chunk[-1]
     if "://" in chunk:
         # A full address keeps its runs of dots and dashes as they are.
         found = _TOKEN.findall(chunk)

@@ -106,9 +106,8 @@ def is_bad(record: Record, label: str | None, verdicts: Mapping[str, Collection[
     """Whether a field, other than the label set that was asked for, says not to learn this reply."""
     if "refusal" in record and _word(record["refusal"]) not in _NO:
         return True
-    return any(
-        _word(record[key]) in verdicts[key] and key != plain(label or "") for key in record.keys() & verdicts
-    )
+    keys = record.keys() & verdicts.keys()
+    return bool(keys) and any(_word(record[key]) in verdicts[key] for key in keys - {plain(label or "")})
 
 
 def header_score(row: Sequence[str], settings: CorpusSettings) -> int:

@@ -117,13 +117,12 @@ def listed(
     """`own` is for the turns of a dialogue file, whose every other string is a label."""
     messages = []
     for index, entry in enumerate(entries, 1):
-        if not own and isinstance(entry, str) and entry.startswith('{"'):
-            with suppress(ValueError, RecursionError):
-                entry = json.loads(entry)  # Arrow stores objects of mixed shapes as JSON.
-        if isinstance(entry, dict):
-            messages += _from_object(entry, f"{place}: turn {index}", settings, report, own)
-        elif isinstance(entry, str):
+        if not own and isinstance(entry, str) and _ENCODED_CHAT.match(entry):
+            entry = _parsed(entry, place, strict=False)  # Arrow stores objects of mixed shapes as JSON.
+        if isinstance(entry, str):
             messages.append(Message("", Turn(entry)))
+        elif isinstance(entry, dict):
+            messages += _from_object(entry, f"{place}: turn {index}", settings, report, own)
         elif isinstance(entry, list) and len(entry) == 2 and all(isinstance(text, str) for text in entry):
             # Either a role and its text, or a question and its answer.
             role = role_of(entry[0]) if len(entry[0]) < 20 else ""

@@ -29,19 +29,27 @@ class Table:
     records: Iterable[tuple[int, Any]]
     split: str | None = None
     header: tuple[int, Sequence[str]] | None = None
-    """Its number and names, where the container has one."""
+    """Its number and names, where the container has one. Its rows are then `Record`s already."""
 
 
 def read(table: Table, settings: CorpusSettings, report: Report) -> Iterator[Dialogue]:
     keys = (plain(settings.text_column), *fields.DIALOGUES) if settings.text_column else fields.DIALOGUES
     rest: list[tuple[int, Record]] = []
     names: dict[str, Any] = {}
-    holders = set()
+    holding, holders = frozenset(keys), set()
     for index, (number, value) in enumerate(table.records, 1):
-        if not isinstance(value, dict | list):
+        if isinstance(value, dict):
+            turns = value.get("turns")
+            if type(turns) is list and value.keys() <= {"id", "turns"} and {*map(type, turns)} == {str}:
+                # The largest corpora come as bare texts, which leave nothing to interpret.
+                yield Dialogue(tuple(map(Turn, turns)), scalar(value.get("id")) or str(index), table.split)
+                continue
+            record = value if table.header else record_of(value)
+        elif isinstance(value, list):
+            record = {"messages": value}
+        else:
             raise RejoinderError(f"{table.place} {number}: a dialogue must be an object or a list of turns.")
-        record = record_of(value) if isinstance(value, dict) else {"messages": value}
-        if not (record.keys().isdisjoint(keys) and not _OF_ONE_TURN.isdisjoint(record)):
+        if not holding.isdisjoint(record) or _OF_ONE_TURN.isdisjoint(record):
             place = f"{table.place} {number}"
             if whole := _whole(record, keys, place, settings, report):
                 holders.add(whole[0])

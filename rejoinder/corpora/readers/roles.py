@@ -43,6 +43,8 @@ def conversation(
     "Developer" is just somebody who speaks.
     """
     roles = [role for role, _ in messages]
+    if not (is_chat or brief or "assistant" in roles):
+        return tuple([turn for _, turn in messages]), {}
     briefs, spoken = [brief], list(messages)
     if is_chat or "assistant" in roles:
         others = {turn.speaker for role, turn in messages if role != "system"}

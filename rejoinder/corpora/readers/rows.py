@@ -33,11 +33,11 @@ class Spellings(dict[tuple[str, str | None], str | None]):
         return self[key]
 
     def labels(self, record: Record, columns: Columns) -> dict[str, str]:
-        return {
-            kind: name
-            for kind, key in columns.labels.items()
-            if (name := self[kind, scalar(record.get(key))])
-        }
+        labels = {}
+        for kind, key in columns.labels.items():
+            if key in record and (name := self[kind, scalar(record[key])]):
+                labels[kind] = name
+        return labels
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ from rejoinder.corpora.dialogue import SPLIT_SPELLINGS, Dialogue
 from rejoinder.corpora.files import File
 from rejoinder.corpora.readers import records
 from rejoinder.corpora.readers.arrow import parquet_table
+from rejoinder.corpora.readers.fields import Record, plain
 from rejoinder.corpora.readers.json_files import json_table
 from rejoinder.corpora.readers.sheets import Sheet, sheets
 from rejoinder.corpora.report import Report
@@ -33,8 +34,9 @@ def read(file: File, settings: CorpusSettings, report: Report) -> Iterator[Dialo
         )
 
 
-def _rows(sheet: Sheet, report: Report) -> Iterator[tuple[int, dict[str, str]]]:
+def _rows(sheet: Sheet, report: Report) -> Iterator[tuple[int, Record]]:
     header = sheet.header[1]
+    keys = list(map(plain, header))
     for number, cells in sheet.rows:
         report.count("rows")
         if len(cells) > len(header) and any(cells[len(header) :]):
@@ -45,4 +47,4 @@ def _rows(sheet: Sheet, report: Report) -> Iterator[tuple[int, dict[str, str]]]:
         if cells == header:
             report.skip("rows", "the header again", f"{sheet.place} {number}".rpartition("/")[2])
         else:
-            yield number, dict(zip(header, cells, strict=False))
+            yield number, {key: cell for key, cell in zip(keys, cells, strict=False) if key and cell}
