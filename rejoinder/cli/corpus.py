@@ -22,7 +22,7 @@ def inspect(
     """Show what a corpus holds, and everything that was skipped or cut while reading it.
 
     Args:
-        corpus: starter, dailydialog, or a file, folder or archive.
+        corpus: starter, dailydialog, hf:NAME, or a file, folder or archive.
         json: Print one JSON object, for programs.
     """
     from rejoinder.corpora.inspection import describe
@@ -43,10 +43,10 @@ def convert(
     reading: Reading = READING,
     overwrite: bool = False,
 ) -> None:
-    """Write a corpus as a dialogue file of cleaned text, with its splits and labels.
+    """Write a corpus as a dialogue file of cleaned text, with its splits, labels and briefs.
 
     Args:
-        corpus: starter, dailydialog, or a file, folder or archive.
+        corpus: starter, dailydialog, hf:NAME, or a file, folder or archive.
         out: The JSON Lines file to write.
         overwrite: Replace the file if it exists.
     """
@@ -150,8 +150,11 @@ def _notes(facts: dict[str, Any]) -> Iterator[str]:
 def _samples(facts: dict[str, Any]) -> Iterator[str]:
     for sample in facts["samples"]:
         yield f"Dialogue {_short(sample['id'])}"
+        for speaker, brief in sample.get("briefs", {}).items():
+            yield f"  (brief of {_short(speaker)}: {_short(brief)})"
         for turn in sample["turns"]:
             label = f" [{_short(turn[facts['label']])}]" if facts["label"] in turn else ""
+            label += " (context only)" if "weight" in turn else ""
             yield f"  {_short(turn['speaker'])}{label}: {_short(turn['text'])}"
 
 

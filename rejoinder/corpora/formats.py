@@ -73,7 +73,7 @@ _JSON_KEYS = {
 _JSON_OPENING = re.compile(r'(?:\[\s*)*\{\s*"')
 _JSON_RECORDS = re.compile(r'\[|\{[^\n]*\}\s*\n\{|\{\s*"[^"]*"\s*:\s*(?:\[|\{\s*"goal")')
 _OPENINGS = {
-    "dailydialog": re.compile(r"[^\n]*__eou__ *$", re.MULTILINE),
+    "dailydialog": re.compile(r"[^\n]*__eou__"),
     "subtitles": re.compile(r"WEBVTT|\[Script Info\]|(?:\d+\s+)?\d+:\d\d:\d\d[,.]\d+ *-->"),
     "opus": re.compile(r"<\?xml|<document\b"),
     "chat": re.compile(r"@(?:UTF8|Begin)\b"),

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import Any, Protocol, TypeAlias
 
 from tqdm import tqdm
 
@@ -30,13 +30,16 @@ from rejoinder.errors import RejoinderError
 from rejoinder.runtime.terminal import plain
 from rejoinder.settings.corpus import CorpusSettings
 
-if TYPE_CHECKING:
-    from datasets import Dataset, DatasetDict
 
+class HuggingFaceData(Protocol):
+    """A `datasets.Dataset` or `DatasetDict`, named without importing that optional library."""
+
+    @property
+    def cache_files(self) -> Any: ...
+
+
+CorpusSource: TypeAlias = str | Path | Sequence[Mapping[str, Any] | Sequence[Any]] | HuggingFaceData
 BUILT_IN = ("starter", "dailydialog")
-CorpusSource: TypeAlias = Union[
-    str, Path, Sequence[Mapping[str, Any] | Sequence[Any]], "Dataset", "DatasetDict"
-]
 logger = logging.getLogger("rejoinder")
 
 

@@ -10,8 +10,8 @@ class CorpusSettings:
     label: str | None = None
     """The label set or table column to condition on. By default "act", if the corpus has it."""
     format: str | None = None
-    """Recognised by default. One of: dialogues, messages, table, text, subtitles, opus, callhome, chat,
-    convokit, cornell, dailydialog."""
+    """Recognised by default. One of: dialogues, messages, table, text, parlai, whatsapp, subtitles, opus,
+    callhome, chat, convokit, cornell, dailydialog."""
     encoding: str | None = None
     """The text encoding of the files, such as utf-8 or cp1252. Detected by default."""
     text_column: str | None = None

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from rejoinder.cli.corpus import convert
+from rejoinder.cli.corpus import convert, inspect
 
 SALE = {
     "briefs": {"buyer": "Pay at most 5.", "seller": "Ask for 9."},
@@ -36,6 +36,12 @@ def test_convert_keeps_briefs_and_weights(save, load, tmp_path):
     again = load(tmp_path / "out.jsonl")
     assert again.records[1]["briefs"] == SALE["briefs"]
     assert again.corpus.fingerprint == load(tmp_path / "a.jsonl").corpus.fingerprint
+
+
+def test_inspect_shows_them(save, capsys):
+    inspect(str(save("a.jsonl", TALKS)))
+    printed = capsys.readouterr().out
+    assert "(brief of seller: Ask for 9.)" in printed and "seller (context only): Ninety." in printed
 
 
 def test_briefs_and_weights_change_the_fingerprint(read):

@@ -149,6 +149,15 @@ LAYOUTS = {
         rows("id parent_id text", (3, 1.0, "No."), (1, None, "Tea?"), (2, 1.0, "Yes."), (4, 2.0, "Good.")),
         ["Tea? / No.", "Tea? / Yes. / Good."],
     ),
+    "tree of roles": (
+        rows(
+            "id parent role text",
+            (1, None, "user", "Tea?"),
+            (2, 1, "assistant", "Yes."),
+            (3, 1, "assistant", "No."),
+        ),
+        ["Tea? / Yes.", "Tea? / No."],
+    ),
     "deleted post": (
         rows(
             "comment_id parent_id body",
@@ -169,6 +178,15 @@ LAYOUTS = {
         ["Tea? / Yes."],
     ),
     "list of texts": (rows("dialog", (["Tea?", "Yes."],)), ["Tea? / Yes."]),
+    "stray rows": (
+        rows("text", ("One.",), ("Two.",), *[("Human: Tea?\nAssistant: Yes.",)] * 2),
+        ["Tea? / Yes."] * 2,
+    ),
+    "a quotation": (
+        rows("text", ("Look:",), ("Al: Hi\nBo: Bye",), ("Ha.",)),
+        ["Look: / Al: Hi\nBo: Bye / Ha."],
+    ),
+    "an empty chat": (rows("id messages", (1, [ASK, YES]), (2, None)), ["Tea? / Yes."]),
     "templates": (
         rows(
             "text",
@@ -229,6 +247,16 @@ def test_shapes_may_mix_in_one_file(read):
         "A? / B.",
         "C? / D.",
     ]
+
+
+def test_a_tree_inside_one_dialogue(load):
+    messages = [{"id": 1, **ASK}, {"id": 2, "parent_id": 1, **YES}, {"id": 3, "parent_id": 1, **NO}]
+    assert shown(load([{"messages": messages}])) == ["Tea? / Yes.", "Tea? / Go away."]
+
+
+def test_tool_output_that_no_call_announces(load):
+    output = {"type": "function_call_output", "output": "hot"}
+    assert shown(load([[ASK, says("kettle_api", "hot"), output, YES]])) == ["Tea? / Yes."]
 
 
 def test_a_multiwoz_folder(save, load, tmp_path):

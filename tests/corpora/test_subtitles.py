@@ -156,7 +156,10 @@ def vtt(*cues):
 @pytest.mark.parametrize(
     ("content", "turns"),
     [
-        (vtt("Is &lt;b&gt; &amp;lt; fine&lrm;?", "&gt;&gt; Caf&eacute;."), ["Is <b> &lt; fine?", "Café."]),
+        (
+            vtt("Is &lt;b&gt; &amp;lt; fine&lrm;?", "&gt;&gt; {Caf&eacute;}."),
+            ["Is <b> &lt; fine?", "{Café}."],
+        ),
         (vtt("<v Al>Tea", "<v.loud Bo>Yes.", "<v\tBo>Now.</v> <v Al>Fine."), ["Tea", "Yes. Now.", "Fine."]),
         (vtt("Al Li: Tea", "Bo: Yes.", "Bo: Now."), ["Tea", "Yes. Now."]),
         (vtt("Tea?\n\nNOTE\nat 00:01.000 --> late", "Yes.\n\nSTYLE\n::cue {}"), ["Tea?", "Yes."]),

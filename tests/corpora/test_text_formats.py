@@ -103,6 +103,7 @@ def test_a_wrapped_line_does_not_turn_names_into_words(read):
         ("('Tea?', 'Yes.')", "values"),
         ("12. Tea?", "numbers"),
         ("- - Tea?\n  - Yes.", "YAML"),
+        ("speaker: Al\ntext: Tea?", "named fields"),
     ],
 )
 def test_a_structure_that_is_not_read_is_named(read, line, structure):
@@ -119,6 +120,11 @@ def test_markup_files_are_refused_by_name(read):
 def test_speech_that_only_resembles_a_structure_is_read(read):
     lines = ["10:30 suits me.", "2 of us, then, or 3?", "Well, yes; maybe.", "See you at 10:30", "<3 you"]
     assert read("a.txt", "\n".join(lines), dialogue_turns=0).written == [lines]
+
+
+def test_end_marks_divide_a_line_into_turns(read):
+    content = "Tea? __eou__ Yes.\nHi. __eou__ Cake? __eou__ __eot__ No. __eou__ __eot__\n"
+    assert read("a.txt", content).written == [["Tea?", "Yes."], ["Hi. Cake?", "No."]]
 
 
 def test_placeholders_never_become_words(load):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rejoinder.corpora import files
 from rejoinder.corpora.dialogue import SPLIT_SPELLINGS
 from rejoinder.corpora.files import File
 from rejoinder.corpora.readers.records import Table
@@ -24,8 +25,12 @@ def _parquet_rows(file: File) -> Iterator[dict[str, Any]]:
 
     try:
         table = pyarrow.parquet.ParquetFile(io.BytesIO(file.data()))
-        size = 0
-        for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
+        groups = map(table.metadata.row_group, range(table.num_row_groups))
+        largest, size = max((group.total_byte_size for group in groups), default=0), 0
+        check_size(file, len(table.schema_arrow), largest)
+        # Each row could repeat one value as large as its whole group.
+        rows = min(_BATCH_ROWS, files.MAX_FILE_BYTES // max(1, largest))
+        for batch in table.iter_batches(rows, use_threads=False):
             # Even a column of nulls, which takes no bytes here, costs a cell for each row in Python.
             size += batch.nbytes + batch.num_rows * batch.num_columns
             check_size(file, batch.num_columns, size)

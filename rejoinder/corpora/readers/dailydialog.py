@@ -60,7 +60,9 @@ def _read_text(
     for index, (number, line) in enumerate(lines):
         if "__eou__" not in line:
             raise RejoinderError(f"{file.line(number)}: has no __eou__ to end its utterances.")
-        texts = line.removesuffix("__eou__").split("__eou__")
+        # The Ubuntu corpus ends a speaker's run of utterances with a mark of its own.
+        mark = "__eot__" if "__eot__" in line else "__eou__"
+        texts = line.removesuffix(mark).split(mark)
         labels = {name: _decode(name, label_files[name], *rows[index]) for name, rows in codes.items()}
         for name in [name for name, values in labels.items() if len(values) != len(texts)]:
             # The text is still good, so only this dialogue's labels are lost.

@@ -30,7 +30,8 @@ HISTORY = ("history", "chathistory")
 BRIEF = ("systemprompt", "systemmessage", "systeminstruction", "system", "persona")
 ASKERS, ANSWERERS = ("user", "human"), ("assistant", "bot", "gpt")
 _CONTEXT = ("context", *QUESTION, "instruction", *HISTORY)
-_PARENTS = ("parent", "parentmessage", "replyto", "inreplyto", "replytomessage", "inresponsetotweet")
+_ABOVE = ("parent", "parentmessage", "replyto", "inreplyto", "replytomessage", "inresponsetotweet")
+PARENTS = (*(f"{name}id" for name in _ABOVE), *_ABOVE)
 _IDS = ("id", *(f"{unit}id" for unit in ("message", "comment", "post", "tweet", "node", *_TURNS)), "turn")
 USUAL = {
     "dialogue": (*(talk + suffix for suffix in _NUMBERED for talk in _TALKS), "messagetreeid"),
@@ -53,7 +54,7 @@ _NO, _YES = _BAD | {"0", "-1", "no", "rejected"}, _GOOD | {"1", "yes", "chosen",
 VERDICTS: Mapping[str, Collection[str]] = {
     **dict.fromkeys(["weight", "trainable", "ktotag", "desirable", "isgood", "iscorrect"], _NO),
     **dict.fromkeys(["label", "rating", "feedback", "reviewresult"], _BAD),
-    "deleted": _YES,
+    **dict.fromkeys(["deleted", "isbad", "isrejected"], _YES),
 }
 """The fields that can mark a reply as not to be learnt, and the values that do."""
 
@@ -182,7 +183,7 @@ def find_columns(
 
     found = {role: named(name) for role in _OPTIONS if (name := getattr(settings, f"{role}_column"))}
     fill("dialogue", USUAL["dialogue"])
-    fill("parent", (name + suffix for suffix in ("id", "") for name in _PARENTS))
+    fill("parent", PARENTS)
     spoken = bool(present(TEXT) and (found["dialogue"] or present(_SPEAKERS)))
     # Numbers answer a sum, but under "target" or beside other text they are a class, a count or an id.
     responses = [name for name in present(RESPONSE) if not holds_only(name, _BAD | _GOOD, numbers=True)]

@@ -4,7 +4,7 @@ import json
 from itertools import chain
 
 from rejoinder.corpora.files import File, json_lines, parse_json
-from rejoinder.corpora.readers.fields import DIALOGUES, first, record_of
+from rejoinder.corpora.readers.fields import DIALOGUES, PARENTS, USUAL, first, plain, record_of
 from rejoinder.corpora.readers.records import Table
 
 _WRAPPERS = ("dialogues", "dialogs", "data", "conversations", "examples", "records")
@@ -42,7 +42,5 @@ def _holds_records(value: object) -> bool:
         return False
     if not isinstance(value[0], dict):
         return isinstance(value[0], list)
-    keys = record_of(value[0]).keys()
-    return keys.isdisjoint(["role", "from"]) or any(
-        key.endswith(("id", "turn")) and key != "id" for key in keys
-    )
+    keys = set(map(plain, value[0]))
+    return keys.isdisjoint(["role", "from"]) or not keys.isdisjoint([*USUAL["dialogue"], *PARENTS])

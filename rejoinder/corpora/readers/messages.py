@@ -22,7 +22,9 @@ _SPEAKERS = tuple(name for name in fields.USUAL["speaker"] if name != "user")
 _ENCODED_CHAT = re.compile(r"""\[?\s*\{(?:[^\n]*?,\s*)?\s*["'](?:role|from|messages)["']\s*:""")
 _ENCODED_LIST = re.compile(r"""\[\s*(?:\]$|\{\s*["']|\[?\s*(["']).*\1\s*\]\s*\]?$)""", re.DOTALL)
 _LISTS = frozenset([*fields.DIALOGUES, *fields.HISTORY, "context", "act", "emotion", "speakers"])
-_INLINE = re.compile(r"<(think|tool_call|tool_response|function_call)>[^\0]*?</\1>|<functioncall>[^\0]*")
+_INLINE = re.compile(
+    r"<(think|tool_call|tool_response|function_call)>(?:(?!<\1>).)*?</\1>|<functioncall>.*", re.DOTALL
+)
 _TURN_END = re.compile(r"__eo[ts]__", re.IGNORECASE)
 
 
@@ -144,6 +146,9 @@ def _from_object(
     entry: dict[str, Any], place: str, settings: CorpusSettings, report: Report, own: bool
 ) -> list[Message]:
     record = record_of(entry)
+    kind = None if own else scalar(record.get("type"))
+    if role_of(kind) in ("call", "tool"):
+        return [Message(role_of(kind), Turn(""))]
     texts = (plain(settings.text_column), *_TEXT) if settings.text_column else _TEXT
     content = first(record, texts)
     if content is None and {*texts, *_CALLS, "refusal"}.isdisjoint(map(plain, entry)):
@@ -154,8 +159,8 @@ def _from_object(
         if None in pair:
             raise _not_a_turn(place)
         return _exchange(*(text_of(text, place, report) for text in pair))
-    kind = scalar(record.get("type"))  # LangChain's name for a role.
-    named = scalar(record.get("role", record.get("from"))) or (kind if not own and role_of(kind) else None)
+    # LangChain calls the role a type.
+    named = scalar(record.get("role", record.get("from"))) or (kind if role_of(kind) else None)
     if own and "text" in record:
         speaker, labels = scalar(record.get("speaker")) or named, _own_labels(entry, record, settings.label)
     else:

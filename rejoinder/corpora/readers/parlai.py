@@ -14,7 +14,7 @@ OPENING = re.compile(
     r"1 (?:your|partner's) persona:|(?=1 )(?:\d+ [^\t\n]*\n){0,60}\d+ [^\t\n]+\t[^\t\n]"
     r"|(?=(?:\w+:[^\t\n]*\t)*text:)(?:[^\n]*\n)?(?:[^\t\n]*\t)*(?:labels|eval_labels|episode_done):"
 )
-_NUMBERED = re.compile(r"(\d+) (.*)")
+_NUMBERED = re.compile(r"(\d+)[ \xa0](.*)")
 _PERSONA = re.compile(r"(your|partner's|their) persona: ?(.*)")
 
 

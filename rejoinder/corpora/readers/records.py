@@ -34,42 +34,60 @@ class Table:
 
 def read(table: Table, settings: CorpusSettings, report: Report) -> Iterator[Dialogue]:
     keys = (plain(settings.text_column), *fields.DIALOGUES) if settings.text_column else fields.DIALOGUES
-    rest: list[tuple[int, Record]] = []
-    names: dict[str, Any] = {}
     holding, holders = frozenset(keys), set()
+    rest: list[tuple[int, Record]] = []
+    transcripts: list[Iterator[Dialogue]] = []
+    names: dict[str, Any] = {}
     for index, (number, value) in enumerate(table.records, 1):
-        if isinstance(value, dict):
-            turns = value.get("turns")
-            if type(turns) is list and value.keys() <= {"id", "turns"} and {*map(type, turns)} == {str}:
-                # The largest corpora come as bare texts, which leave nothing to interpret.
-                yield Dialogue(tuple(map(Turn, turns)), scalar(value.get("id")) or str(index), table.split)
-                continue
-            record = value if table.header else record_of(value)
-        elif isinstance(value, list):
-            record = {"messages": value}
-        else:
+        if isinstance(value, list):
+            value = {"messages": value}
+        elif not isinstance(value, dict):
             raise RejoinderError(f"{table.place} {number}: a dialogue must be an object or a list of turns.")
+        turns = value.get("turns")
+        if type(turns) is list and value.keys() <= {"id", "turns"} and {*map(type, turns)} == {str}:
+            # The largest corpora come as bare texts, which leave nothing to interpret.
+            yield Dialogue(tuple(map(Turn, turns)), scalar(value.get("id")) or str(index), table.split)
+            continue
+        record = value if table.header else record_of(value)
         if not holding.isdisjoint(record) or _OF_ONE_TURN.isdisjoint(record):
             place = f"{table.place} {number}"
-            if whole := _whole(record, keys, place, settings, report):
-                holders.add(whole[0])
-                yield from _dialogue(record, *whole, str(index), table, place, settings, report)
+            if posts := _tree(record):
+                split = split_named(record.get("split"), place) or table.split
+                for branch in read(Table(f"{place}, turn", enumerate(posts, 1), split), settings, report):
+                    yield replace(branch, id=f"{index}/{branch.id}", source=place)
                 continue
+            if whole := _whole(record, keys, place, settings, report):
+                dialogue = _dialogue(record, *whole, str(index), table, place, settings, report)
+                if whole[0] in fields.DIALOGUES:
+                    holders.add(whole[0])
+                    yield from dialogue
+                    continue
+                # An utterance may quote a conversation, so the other rows decide.
+                transcripts.append(dialogue)
         rest.append((number, record))
         if table.header is None:
             names.update(value)
-    if holders and (table.header or not holders.isdisjoint(map(plain, names))):
-        filled = [
-            row for row in rest if not row[1].keys().isdisjoint([*holders, *fields.TEXT, *_OF_ONE_TURN])
-        ]
-        report.skip("rows", "no text", count=len(rest) - len(filled))
-        rest = filled
-    if rest:
-        number, header = table.header or (rest[0][0], list({plain(name): name for name in names}.values()))
-        records = [record for _, record in rest]
-        columns = fields.find_columns(header, records, settings, f"{table.place} {number}")
-        layout = rows if columns.context is None else pairs
-        yield from layout.read(rest, columns, table.place, table.split, settings, report)
+    if 2 * len(transcripts) >= len(rest):
+        report.skip("rows", "no transcript, unlike the others", count=len(rest) - len(transcripts))
+        yield from chain.from_iterable(transcripts)
+        return
+    number, header = table.header or (rest[0][0], list({plain(name): name for name in names}.values()))
+    texts = {*holders, *fields.TEXT, *_OF_ONE_TURN}
+    if not holders.isdisjoint(map(plain, header)) and all(texts.isdisjoint(record) for _, record in rest):
+        report.skip("rows", "no text", count=len(rest))
+        return
+    columns = fields.find_columns(header, [record for _, record in rest], settings, f"{table.place} {number}")
+    layout = rows if columns.context is None else pairs
+    yield from layout.read(rest, columns, table.place, table.split, settings, report)
+
+
+def _tree(record: Record) -> list[Any]:
+    """The turns of a dialogue whose last turn names its parent. They are then rows, like any other tree's."""
+    turns = first(record, fields.DIALOGUES)
+    last = turns[-1] if isinstance(turns, list) and turns else None
+    return (
+        turns if isinstance(last, dict) and any(plain(key) in ("parentid", "parent") for key in last) else []
+    )
 
 
 def _whole(

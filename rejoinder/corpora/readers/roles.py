@@ -11,12 +11,15 @@ from rejoinder.corpora.report import Report
 
 _TOOL = "(?:tool|function|plugin|api|search|execution|retrieval)s?"
 _ROLES = re.compile(
-    r"(?P<user>user|human|prompter|customer)"
-    r"|(?P<assistant>assistant|(?:chat)?(?:gpt|bot)|model|ai|agent)"
+    r"(?P<user>user|human|prompter)"
+    r"|(?P<assistant>assistant|(?:chat)?(?:gpt|bot)|model|ai)"
     r"|(?P<system>system|developer)"
     rf"|(?P<call>{_TOOL}(?:calls?|use))"
-    rf"|(?P<tool>{_TOOL}(?:response|result|output|return)?s?"
+    rf"|(?P<tool>{_TOOL}(?:call)?(?:response|result|output|return)?s?"
     r"|i?python|observation|environment|browser|retriever|(?:code)?interpreter)"
+)
+_TOOL_WORD = re.compile(
+    rf"(?<![a-z])(?:{_TOOL}|results?|output|response|db|database)(?![a-z])", re.IGNORECASE
 )
 _DATA = re.compile(r'\s*(?:\[\s*)?\{\s*["\']')
 
@@ -53,8 +56,9 @@ def conversation(
         spoken, previous = [], ""
         for message in messages:
             role, turn = message
-            if not role and turn.speaker and (previous == "call" or _DATA.match(turn.text)):
-                role = "tool"
+            if not role and turn.speaker and "assistant" in roles:
+                is_output = previous == "call" or _TOOL_WORD.search(turn.speaker) or _DATA.match(turn.text)
+                role = "tool" if is_output else role
             if role in ("call", "tool"):
                 report.count("utterances")
                 report.skip("utterances", "a tool call or its output", place)

@@ -105,8 +105,8 @@ def _delimited(file: File, settings: CorpusSettings) -> Iterator[Row]:
         return
     if (
         delimiter == ","
-        and "utterance_idx" in "".join(lines[:1])
-        and any("_comma_" in line for line in lines)
+        and any("_comma_" in line for line in lines[:200])
+        and ("utterance_idx" in lines[0] or len({line.count(",") for line in lines if line.strip()}) == 1)
     ):
         # EmpatheticDialogues escapes commas and quotes nothing. Two splits add candidates past the header.
         for number, line in enumerate(lines, 1):

@@ -27,6 +27,7 @@ _VTT_TAG = re.compile(
     r"<rt\b[^<>]*>[^<>]*|</?(?:[cv]|lang|ruby|rt)(?:[\s.][^<>]*)?>|<[ibu]\.[^<>]*>|<\d+:[\d:.]+>"
 )
 _OVERRIDE = re.compile(r"\{[^{}]*\}")
+_VTT_OVERRIDE = re.compile(r"\{(?:\\[^{}]*)?\}")
 _DRAWING = re.compile(r"\{[^{}]*\\p[1-9][^{}]*\}.*?(?:\{[^{}]*\\p0[^{}]*\}|$)")
 _ASS_FIELDS = ["layer", "start", "end", "style", "name", "marginl", "marginr", "marginv", "effect", "text"]
 _ROLLING_GAP = 1.0
@@ -57,7 +58,9 @@ def read(file: File, settings: CorpusSettings, report: Report) -> Iterator[Dialo
             report.count("cues")
             report.skip("cues", "a comment or a drawing", file.name)
             continue
-        text = re.sub(r"\\[Nn]", "\n", _OVERRIDE.sub("", text)).replace(r"\h", " ")
+        text = re.sub(r"\\[Nn]", "\n", (_VTT_OVERRIDE if kind == "vtt" else _OVERRIDE).sub("", text)).replace(
+            r"\h", " "
+        )
         if kind == "vtt":
             # Entities are decoded here and again in cleaning, and these two must come through both.
             text = re.sub("&(lt|amp);", r"&amp;\1;", text)

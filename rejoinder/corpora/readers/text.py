@@ -34,7 +34,10 @@ _STRUCTURES = {
         2 / 3,
     ),
     "numbers": (r"\d+[.):]?\s", 2 / 3),
-    "YAML or key=value settings": (r"- - |- [a-z_]+: |[a-z_]+:$|[\w.]+ ?=", 1 / 3),
+    "YAML or named fields": (
+        r"- - |- [a-z_]+: |[a-z_]+:$|[\w.]+ ?=|(?i:speaker|role|text|content|id|label):",
+        1 / 3,
+    ),
 }
 """What lines can hold besides speech: its pattern, and the share of lines that must open with it."""
 _SAMPLE_LINES = 200
