@@ -89,7 +89,7 @@ def measure(work: Work, variants: dict[str, Sequence[str]], budget: float) -> di
     times: dict[str, list[float]] = {name: [] for name in variants}
     seconds(work, 0, ())  # loads or compiles the kernels
     end, step = time.monotonic() + budget, 0
-    while time.monotonic() < end:
+    while not step or time.monotonic() < end:
         # oneDNN compiles for each new shape, which a long job has stopped paying for.
         seconds(work, step := step + 1, ["products"])
         for name in random.Random(step).sample(list(variants), len(variants)):

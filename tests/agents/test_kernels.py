@@ -146,11 +146,12 @@ def test_a_row_that_is_not_finite_spoils_no_other(threads):
     assert spoilt.any(1).nonzero()[:, 0].tolist() == [7, 300] and spoilt[[7, 300]].all()
 
 
-def test_a_decoding_step_looks_up_the_vectors_that_training_does(threads):
+def test_a_decoding_step_looks_up_the_vectors_that_training_does():
     embedding, tokens = Embedding(30, 16, (5, 9, 20)), torch.arange(33).flip(0)
-    with torch.inference_mode():
-        found = embedding(tokens)
-    torch.testing.assert_close(found, embedding(tokens))
+    expected = embedding(tokens)
+    with torch.inference_mode(), mixed_precision(CPU, "bfloat16"):
+        for _ in range(2):  # the second call reads a table of every word
+            torch.testing.assert_close(embedding(tokens), expected)
 
 
 @pytest.mark.parametrize("flipped", [(False, False), (False, True), (True, False)])

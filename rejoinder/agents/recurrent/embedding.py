@@ -7,6 +7,7 @@ touch most of the vocabulary. With a single cluster this is a plain embedding an
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -92,14 +93,23 @@ class Embedding(nn.Module):
         return self.by_cluster(self.clusters[tokens], common, rare, tokens)
 
     def _for_decoding(self, tokens: Tensor) -> Tensor:
-        """One step has so few tokens that the cost of each call counts, and NumPy's is the lower."""
+        """Projecting a few words at every step adds up, so a long decoding projects every word once."""
+        cache: dict[str, Any] = cached_for_weights([*self.parameters()], "decoding", lambda: {"read": 0})
+        if "table" not in cache and cache["read"] > self.size // 3:
+            cache["table"] = self._projected(torch.arange(self.size))
+        cache["read"] += len(tokens)
+        return cache["table"].index_select(0, tokens) if "table" in cache else self._projected(tokens)
+
+    def _projected(self, tokens: Tensor) -> Tensor:
+        """Without gradients. With few tokens the cost of each call counts, and NumPy's is the lower."""
         out = self.tables[0].index_select(0, tokens.clamp(max=self.edges[1] - 1))
         ids, vectors = tokens.numpy(), out.numpy()
-        for cluster, (start, end) in enumerate(self.spans[1:], 1):
-            if len(rows := ((ids >= start) & (ids < end)).nonzero()[0]):
-                narrow = torch.from_numpy(self.tables[cluster].numpy()[ids[rows] - start])
-                # Given `out`, a product keeps the weights' precision even under autocast.
-                vectors[rows] = torch.mm(narrow, self.projections[cluster - 1], out=out.new_empty(0)).numpy()
+        clusters = self.clusters.numpy()[ids]
+        for cluster in set(clusters.tolist()) - {0}:
+            rows = (clusters == cluster).nonzero()[0]
+            narrow = torch.from_numpy(self.tables[cluster].numpy()[ids[rows] - self.edges[cluster]])
+            # Given `out`, a product keeps the weights' precision even under autocast.
+            vectors[rows] = torch.mm(narrow, self.projections[cluster - 1], out=out.new_empty(0)).numpy()
         return out.mul_(self.width**0.5)
 
     def scores(self, cluster: int, features: Tensor, bias: Tensor) -> Tensor:

@@ -20,6 +20,8 @@ from rejoinder.agents.products import linear
 from rejoinder.agents.recurrent.layers import Norm
 from rejoinder.runtime.devices import cached_for_weights
 
+NOT_KEPT = np.empty((0, 0), np.float32)
+
 
 class SRULayer(nn.Module):
     """Normalises and drops out the input of the matrix product, but not the highway around it."""
@@ -44,12 +46,13 @@ class SRULayer(nn.Module):
 
     def step(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """[rows, width] each -> the outputs and the next memory"""
-        inputs, memory = inputs.to(self.weight.dtype), memory.to(self.weight.dtype)
+        weight = self.weight
+        inputs, memory = inputs.to(weight.dtype), memory.to(weight.dtype)
         # The kernel's backward pass takes no gradient for the last memory.
         if torch.is_grad_enabled() or not kernels.applies("scan", inputs):
             return _plain_scan(self._biased_product(inputs), inputs, memory, [len(inputs)])
-        starts, lengths = np.zeros(1, np.int64), np.ones(inputs.shape[0], np.int64)
-        return _scan(linear(self.norm(inputs), self.weight), self.gate_bias, inputs, memory, starts, lengths)
+        product, lengths = linear(self.norm(inputs), weight), np.ones(inputs.shape[0], np.int64)
+        return _scan(product, self.gate_bias, inputs, memory, np.zeros(1, np.int64), lengths)
 
     def _biased_product(self, inputs: Tensor) -> Tensor:
         bias = self.gate_bias
@@ -79,7 +82,7 @@ def _scan(
     first: Tensor,
     starts: np.ndarray,
     lengths: np.ndarray,
-    earlier: Tensor | None = None,
+    earlier: Tensor | np.ndarray = NOT_KEPT,
 ) -> tuple[Tensor, Tensor]:
     """The outputs, and each row's last memory. `earlier` gets the memory before each token."""
     if first.shape != (lengths.shape[0], skip.shape[1]) or lengths.sum() != skip.shape[0]:
@@ -87,9 +90,7 @@ def _scan(
     memory, out = first.clone(memory_format=torch.contiguous_format), torch.empty(skip.shape)
     width = skip.shape[1]
     given = product.view(-1, 3, width), bias.view(2, width), skip, starts, lengths
-    kernels.scan.forward(
-        threads_for(product.numel()), *given, memory, product[:0] if earlier is None else earlier, out
-    )
+    kernels.scan.forward(threads_for(product.numel()), *given, memory, earlier, out)
     return out, memory
 
 
