@@ -1,12 +1,16 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
 from toys import POLICIES, every_reply, toy_context, toy_policy
 
+from rejoinder import Context, Policy, State
 from rejoinder.agents.decoding import backward_log_probs, generate, uniform
 from rejoinder.agents.stepping import beam_search, extend
 from rejoinder.corpora.utterances import END, START, UNKNOWN, Utterances
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.settings.decoding import GREEDY, SAMPLE, Decoding
 
 SAMPLINGS = [
@@ -138,3 +142,28 @@ def test_reranking_picks_the_beam_with_the_most_mutual_information():
     chosen = generate(policy, context, Decoding("beam", beam=6, rerank=3), backward=backward)
     assert total.argmax(1).any()
     assert chosen.ids() == beams[torch.arange(5) * 6 + total.argmax(1)].ids()
+
+
+class Stutterer(Policy):
+    """Saying "red green" again is so likely that no beam of two would ever end."""
+
+    def __init__(self):
+        super().__init__(WordVocabulary(["red", "green", "blue"]), max_tokens=12)
+        chances = torch.full((7, 7), 1e-9)
+        chances[[START, 5, 6], 4:] = torch.tensor([0.9, 0.01, 0.08])
+        chances[4, 4:], chances[4:, END] = torch.tensor([0.01, 0.9, 0.08]), 0.005
+        self.logits = torch.nn.Parameter(chances.log())
+
+    def start(self, context):
+        return State(row=context.turn)
+
+    def step(self, state, token):
+        return self.logits[token], state
+
+
+def test_beam_search_does_not_stutter_to_the_cap():
+    policy = Stutterer()
+    context = Context.of([["red"], ["blue"]], policy.vocabulary)
+    assert not generate(policy, context, Decoding("greedy")).ended.any()
+    replies = generate(policy, context, Decoding("beam", beam=2))
+    assert replies.ended.all() and all(len(set(pairwise(ids))) == len(ids) - 1 for ids in replies.ids())

@@ -177,3 +177,15 @@ def test_several_tokens_in_one_call_are_the_same_steps():
         ends.append((paid.tolist(), env.rollout().replies.tokens.tolist()))
     assert ends[0][1] == [[4, 3, 0, 0, 0], [5, 6, 7, 8, 9], [6, 7, 8, 3, 0]]
     assert ends[0] == ends[1] == ends[2]
+
+
+@pytest.mark.parametrize("kind", [TokenEnv, DialogueEnv])
+def test_fractional_actions_and_partial_resets_are_refused(kind):
+    env = kind(text_mixture(VOCABULARY, size=lambda history, reply: len(reply)), openers("red", "blue"), 2, 4)
+    env.reset(options={"reset_mask": [True, True]})
+    for actions in ([[4.5], [5.0]], [[float("nan")], [4]], [["red"], ["blue"]]):
+        with pytest.raises(rejoinder.RejoinderError, match="whole numbers"):
+            env.step(actions)
+    env.step([[4.0], [5.0]])
+    with pytest.raises(rejoinder.RejoinderError, match="reset_mask"):
+        env.reset(options={"reset_mask": [True, False]})
