@@ -10,8 +10,6 @@ from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.settings.decoding import Decoding
 
-ROWS = 2048
-"""Decoding holds at most this many rows at once, counting each beam."""
 RERANKED_ROWS = 128
 """Each beam has its context's last turn scored, and that may be long."""
 
@@ -32,7 +30,7 @@ def choose_labels(policy: Policy, context: Context, noise: Tensor | None = None)
     """Fills in missing labels from the policy's next-label model: the likeliest, or by `noise` [rows]."""
     if not policy.labels or (context.label != ABSENT).all():
         return context
-    states = (policy.start(context[rows]) for rows in context.parts(ROWS))
+    states = (policy.start(context[rows]) for rows in context.parts(policy.batch_rows))
     shares = torch.cat([policy.label_log_probs(state) for state in states]).exp()
     drawn = shares.argmax(1) if noise is None else (shares.cumsum(1)[:, :-1] <= noise[:, None]).sum(1)
     return context.asking(torch.where(context.label == ABSENT, drawn, context.label))
@@ -49,7 +47,10 @@ def generate(
     """One reply a row. Sampling needs `random`, and reranking the `backward` model."""
     width = decoding.max_tokens or policy.max_tokens
     # Reshaped sampling holds a score for every word of every row.
-    size = max(1, ROWS // (decoding.beam if decoding.decode == "beam" else 4 if decoding.reshapes else 1))
+    size = max(
+        1,
+        policy.batch_rows // (decoding.beam if decoding.decode == "beam" else 4 if decoding.reshapes else 1),
+    )
     parts = [Utterances.blank(0, width, context.device)]
     for part in (context[rows] for rows in context.parts(size)):
         if decoding.decode == "beam":

@@ -28,6 +28,9 @@ class Policy(nn.Module, ABC):
     """State entries that `step` only reads, and takes with one row for all of a context's beams."""
     replayable = False
     """Whether `step` keeps the state's shapes and never waits for the GPU, as a CUDA graph needs."""
+    batch_rows = 2048
+    """Decoding holds at most this many rows at once, counting each beam. A costly policy sets fewer, and is
+    then validated on fewer examples too."""
 
     def __init__(self, vocabulary: Vocabulary, labels: Sequence[str] = (), max_tokens: int = 40) -> None:
         super().__init__()

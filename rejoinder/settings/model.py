@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le
 
-from rejoinder.settings.base import Rate, Settings
+from rejoinder.settings.base import Count, Rate, Settings
 
 PolicyKind = Literal["hred", "seq2seq", "ncm"]
 CellKind = Literal["sru", "sru-package", "gru", "lstm"]
@@ -14,6 +14,7 @@ Width = Annotated[int, Ge(4), Le(8192)]
 Layers = Annotated[int, Ge(1), Le(32)]
 MOST_CONTEXT_TURNS = 32
 ContextTurns = Annotated[int, Ge(1), Le(MOST_CONTEXT_TURNS)]
+LoraRank = Annotated[int, Ge(0), Le(4096)]
 MaxTokens = Annotated[int, Ge(1), Le(512)]
 
 
@@ -44,3 +45,16 @@ class Architecture(Settings):
             for key, value in asdict(self).items()
             if value or key not in ("encoder_layers", "recall")
         }
+
+
+@dataclass(frozen=True)
+class Adaptation(Settings):
+    """A model from Hugging Face, and how much of it learns."""
+
+    name: str
+    revision: str
+    lora_rank: LoraRank = 32
+    """0 for every weight."""
+    lora_layers: Count | None = None
+    """From the top; None for a third of them."""
+    context_turns: ContextTurns | None = None

@@ -39,7 +39,7 @@ def action_values(
         1, replies.lengths[:, None] - 1, totals[:, None]
     )
     previous = F.pad(replies.tokens, (1, 0), value=START)
-    limit = max(1, ROWS // (8 if decoding.reshapes else 1) // completions)
+    limit = max(1, min(ROWS, 2 * policy.batch_rows) // (8 if decoding.reshapes else 1) // completions)
     waiting: list[tuple[Tensor, Tensor, State]] = []
 
     def flush() -> None:
