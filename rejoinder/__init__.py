@@ -34,6 +34,7 @@ _EXPORTS = {
     "jobs.audit": ("audit",),
     "jobs.scoring": ("score",),
     "jobs.check_reward": ("check_reward",),
+    "jobs.export": ("export",),
     "jobs.run": ("run",),
     "jobs.multi_agent": ("aec_env",),
     "jobs.sweep": ("sweep",),

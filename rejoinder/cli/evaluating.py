@@ -15,7 +15,7 @@ from rejoinder.settings.evaluate import EvaluateSettings, SplitName
 
 _EVALUATE, _BEAM = EvaluateSettings(), Decoding("beam")
 Models = Annotated[
-    tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="MODEL [MODEL ...]", help="Models' directories.")
+    tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="MODEL [MODEL ...]", help="Folders, or hf:NAME.")
 ]
 
 

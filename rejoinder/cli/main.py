@@ -25,6 +25,7 @@ COMMANDS = {
     "evaluate": ("evaluating:evaluate", "measure and compare models"),
     "sweep": ("sweep:sweep", "try many reward weights, and find the best trade-offs"),
     "report": ("report:report", "write one HTML page about one or several runs"),
+    "export": ("export:export", "write a tuned language model for transformers or PEFT"),
     "rewards": ("rewards:rewards", "list the rewards, or check your own"),
     "audit": ("rewards:audit", "see what a mixture would pay for, before training"),
     "score": ("rewards:score", "give the reward terms of any replies"),

@@ -26,7 +26,9 @@ Device = Annotated[str, tyro.conf.arg(help="auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, tyro.conf.arg(help="Replace an existing result.")]
 Json = Annotated[bool, tyro.conf.arg(help="Print one JSON object, for programs.")]
 OtherCorpus = Annotated[str | None, tyro.conf.arg(help="By default, the corpus recorded in the model.")]
-ModelPath = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="MODEL", help="A model's directory.")]
+ModelPath = Annotated[
+    tyro.conf.Positional[Path], tyro.conf.arg(metavar="MODEL", help="A model's directory, or hf:NAME.")
+]
 Sets = Annotated[
     Repeated, tyro.conf.arg(name="set", metavar="KEY=VALUE", help="Any setting; repeat it for more.")
 ]

@@ -63,10 +63,10 @@ def json_lines_file(
 
 def corpora_of(model: Path, corpus: str | None) -> list[str | None]:
     """The corpus given, and the one that the model records: no output may replace either."""
-    from rejoinder.storage.model import read_card
+    from rejoinder.storage.model import hf_name, read_card
     from rejoinder.storage.provenance import corpus_path
 
-    return [corpus_path(corpus), corpus_path(read_card(model).corpus.name)]
+    return [corpus_path(corpus), hf_name(model) or corpus_path(read_card(model).corpus.name)]
 
 
 def write_records(records: Iterable[dict[str, Any]], handle: TextIO) -> int:

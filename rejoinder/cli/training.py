@@ -47,8 +47,9 @@ def run(
     """Pretrain, tune and evaluate an agent. Repeat an interrupted command to continue it.
 
     Args:
-        recipe: controllable, self-play, kawano-2019, li-2016, or a TOML file. By default, controllable for a
-            labelled corpus and self-play otherwise. Change a stage with --set tuned.steps=100.
+        recipe: controllable, self-play, either of those with -lm, kawano-2019, li-2016, or a TOML file. By
+            default, controllable for a labelled corpus and self-play otherwise.
+            Change a stage with --set tuned.steps=100.
         corpus: starter (synthetic and model-written), dailydialog, or a file, folder or archive.
         out: The folder for the models; by default, under runs/.
         size: By default, tiny below 400,000 training tokens and small above.
@@ -102,7 +103,7 @@ def pretrain(
     Args:
         out: The model's folder.
         corpus: starter (synthetic and model-written), dailydialog, or a file, folder or archive.
-        init: Adapt this model to the corpus, adding the corpus's words, in place of starting afresh.
+        init: Adapt this model to the corpus, in place of starting afresh: a model's folder, or hf:NAME.
     """
     settings, _ = merged(settings, config, sets)
     from rejoinder.jobs.pretrain import pretrain

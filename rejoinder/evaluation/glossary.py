@@ -68,4 +68,10 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"Perplexity is not tested for {', '.join(others)}, whose vocabulary is not the first model's."
         )
+    if not all(model.get("word_level", True) for model in results["models"]):
+        lines.append(
+            "Perplexity is per word of our tokeniser. A word-level model ignores case and spacing, and pays "
+            "for one unknown token in place of each word that it lacks; the others must spell the text as "
+            "it is written."
+        )
     return lines

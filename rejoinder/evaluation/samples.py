@@ -23,13 +23,14 @@ def shown_contexts(context: Context, count: int) -> Context:
 def showcase(policy: Policy, held_out: Context) -> dict[str, str]:
     """Text for TensorBoard, by tag."""
     vocabulary, context = policy.vocabulary, shown_contexts(held_out, CONTEXTS)
-    ways = {
-        "greedy": generate(policy, context, GREEDY),
-        "sampled": generate(policy, context, SAMPLE, random_for("show")),
+    labels = policy.labels[:LABELS]
+    asked = Context.cat([context, *(context.asking(index) for index in range(len(labels)))])
+    greedy, rows = vocabulary.texts(generate(policy, asked, GREEDY)), len(context)
+    columns = {
+        "greedy": greedy,
+        "sampled": vocabulary.texts(generate(policy, context, SAMPLE, random_for("show"))),
     }
-    for index, label in enumerate(policy.labels[:LABELS]):
-        ways[label] = generate(policy, context.asking(index), GREEDY)
-    columns = {way: vocabulary.texts(replies) for way, replies in ways.items()}
+    columns |= {label: greedy[place * rows :] for place, label in enumerate(labels, 1)}
     replies = [
         "\n".join([f"> {heard}", *(f"  {way:<12} {texts[row]}" for way, texts in columns.items())])
         for row, heard in enumerate(vocabulary.texts(context.last()))

@@ -51,7 +51,8 @@ def audit(
     if not rewards:
         raise RejoinderError("Give at least one --reward; `rejoinder rewards` lists them.")
     model, random = open_model(model, device), random_for(Seeded.of({"seed": seed}).seed, "audit")
-    source, words = ModelCorpus(model, corpus, reading), model.words
+    source = ModelCorpus(model, corpus, reading)
+    model, words = source.model, source.model.words
     mixture = build_mixture(parse_terms(rewards, standardise), source)
     mixture.vocabulary = words  # degenerate replies are made of words, whatever the policy's tokens are
     (examples, turns), train = source.data.held_out, source.data.split("train").in_ids_of(words)

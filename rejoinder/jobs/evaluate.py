@@ -180,6 +180,7 @@ def _entry(model: Model, figures: Figures, first_model: Model, first: Figures, s
         "model": str(model.directory),
         "collapse": model.card.collapse,
         "same_vocabulary": same_words,
+        "word_level": isinstance(model.vocabulary, WordVocabulary),
         **{name: measure.value for name, measure in figures.measures.items()},
         **figures.plain,
         "unseen": figures.unseen,

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 
 from rejoinder.agents.policy import Policy
-from rejoinder.agents.recurrent.policy import RecurrentPolicy
 from rejoinder.corpora.encoded import EncodedCorpus, natural_size, no_labels, open_corpus, training_labels
 from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.errors import RejoinderError
@@ -22,9 +21,18 @@ from rejoinder.runtime.seeds import seed_for
 from rejoinder.runtime.terminal import log
 from rejoinder.runtime.workspace import workspace
 from rejoinder.settings.corpus import CorpusSettings
-from rejoinder.settings.model import MOST_CONTEXT_TURNS, Architecture
-from rejoinder.settings.pretrain import ANY_POLICY, PretrainSettings
-from rejoinder.storage.model import Card, Model, ModelSource, PolicyClass, load_model, save_model
+from rejoinder.settings.model import MOST_CONTEXT_TURNS, Adaptation, Architecture
+from rejoinder.settings.pretrain import ANY_POLICY, EVERY_WEIGHT, WITH_LORA, PretrainSettings, Schedule
+from rejoinder.storage.model import (
+    Card,
+    Model,
+    ModelSource,
+    PolicyClass,
+    hf_name,
+    load_model,
+    policy_class,
+    save_model,
+)
 from rejoinder.storage.provenance import CorpusSource, corpus_path, origin_of, trained_elsewhere, trained_on
 from rejoinder.trainers.batches import BatchSampler
 from rejoinder.trainers.objectives import likelihood
@@ -50,9 +58,9 @@ def pretrain(
 ) -> Model:
     """Trains a model on a corpus by maximum likelihood, or resumes doing so, and saves it in `out`.
 
-    `init` is a model to adapt, adding the corpus's words and labels to its own. `policy` is a class of your
-    own, called with the corpus's words and labels. With `reuse`, a finished result of the same job is
-    returned as it is.
+    `init` is hf:NAME or a model to adapt, adding the corpus's words and labels to its own. `policy` is
+    a class of your own, called with the corpus's words and labels. With `reuse`, a finished result of the
+    same job is returned as it is.
     """
     out, settings = Path(out).expanduser(), (settings or PretrainSettings()).changed()
     ranks.join(where := choose_device(str(device)))
@@ -63,33 +71,37 @@ def pretrain(
         policy or (start.policy_class if start else None),
         open_corpus(corpus, reading or CorpusSettings()),
     )
-    refuse_inside(out, [corpus_path(corpus.name)])
-    label_set, labels = training_labels(corpus, corpus.reading.label if reading is None else reading.label)
-    size = settings.size or (start.card.size if start else natural_size(corpus))
-    shape, schedule = settings.resolve(size, labelled=bool(labels))
+    refuse_inside(out, [corpus_path(corpus.name), start and hf_name(start.directory)])
+    label_set, labels = training_labels(corpus, (reading or corpus.reading).label)
+    size = settings.size or (start.card.size if start and not start.is_published else natural_size(corpus))
+    shape, schedule = _plan(settings, size, bool(labels), start, bool(own))
     if start:
-        shape = shape if own else _inherited(start, settings)
-        schedule = replace(
-            schedule, learning_rate=settings.learning_rate or schedule.learning_rate * ADAPTING
-        )
         label_set = label_set or start.card.label_set
         labels = start.labels if own else tuple(dict.fromkeys([*start.labels, *labels]))
-    if own:
-        replace(settings, epochs=None, max_steps=None).refuse_idle(built_in=False)
-    elif shape.policy == "ncm" and not labels:
+    if isinstance(shape, Architecture) and shape.policy == "ncm" and not labels:
         raise no_labels(corpus, "The policy ncm")
-    settings.warn_idle(labelled=shape.policy == "ncm")
     words = WordVocabulary.fit(
         corpus, 0 if own and start else settings.max_words, start.words.words if start else ()
     )
     torch.manual_seed(seed_for(settings.seed, "weights"))
-    network = own(words, labels) if own else RecurrentPolicy(shape, words, labels)
-    if not isinstance(network, Policy):
+    build = own or policy_class(shape)
+    if not isinstance(network := build and build(words, labels), Policy):
         raise RejoinderError(f"`policy` must make a rejoinder.Policy, and made {network!r:.80}.")
+    network.max_tokens = settings.max_tokens or (start.policy if start else network).max_tokens
     seen = trained_elsewhere(start, corpus) if start else ()
     data = EncodedCorpus(corpus, network.vocabulary, label_set, network.labels, where, seen)
     train, (validation, turns) = data.split("train"), data.held_out
-    chosen = {name: getattr(settings, name) for name in ANY_POLICY}
+    turns = validation.at_most(turns, 2 * network.batch_rows)
+    if isinstance(shape, Architecture):
+        record, slots, kind = shape.record(), shape.context_turns, f"a {size} {shape.policy}"
+    else:
+        record = (
+            asdict(shape)
+            if shape
+            else {"policy": value_fingerprint(own), "context_turns": settings.context_turns}
+        )
+        record["max_tokens"], slots = network.max_tokens, record["context_turns"] or MOST_CONTEXT_TURNS
+        kind = shape.name if shape else type(network).__name__
     job = {
         "command": "pretrain",
         "corpus": corpus.fingerprint,
@@ -97,39 +109,73 @@ def pretrain(
         "init": start and start.fingerprint(),
         "seed": settings.seed,
         "max_words": settings.max_words,
-        "settings": (chosen | {"policy": value_fingerprint(own)} if own else shape.record())
-        | asdict(schedule),
+        "settings": record | asdict(schedule),
     }
     with workspace(out, CARD, job, overwrite, reuse) as needed:
         if needed:
-            network.initialise(train.counts(), start.policy if start else None)
+            network.initialise(train.counts(), start.policy if start and not start.is_published else None)
             weights = sum(weight.numel() for weight in network.parameters())
-            kind = type(network).__name__ if own else f"{size} {shape.policy}"
             log.info(
-                "Pretraining a %s (%.1fM weights, %s words) on %s, on %s.",
-                *(kind, weights / 1e6, f"{len(words.words):,}", corpus.name, where),
+                "Pretraining %s (%.1fM weights to learn, %s tokens) on %s, on %s.",
+                *(kind, weights / 1e6, f"{len(network.vocabulary):,}", corpus.name, where),
             )
-            slots = (settings.context_turns or MOST_CONTEXT_TURNS) if own else shape.context_turns
             batches = BatchSampler(train, train.turns, schedule.batch_tokens, slots, settings.seed)
             show = partial(showcase, network, validation.context(turns))
             trainer = SupervisedTrainer(
-                network.to(where), likelihood, batches, data.held_out, schedule, show, settings.micro_batches
+                network.to(where),
+                likelihood,
+                batches,
+                (validation, turns),
+                schedule,
+                show,
+                settings.micro_batches,
             )
             trainer.train(out, out.name)
-            earlier = (*start.card.earlier_jobs, start.card.job) if start else ()
             card = Card(
-                None if own else shape, size, origin_of(data), label_set, network.labels, job, earlier
+                *(
+                    shape if isinstance(shape, Architecture) else None,
+                    size,
+                    origin_of(data),
+                    label_set,
+                    network.labels,
+                    job,
+                ),
+                earlier_jobs=(*start.card.earlier_jobs, start.card.job) if start else (),
+                steps_kept=trainer.validator.step,
+                max_tokens=network.max_tokens,
+                base=shape if isinstance(shape, Adaptation) else None,
             )
-            card = replace(card, steps_kept=trainer.validator.step, max_tokens=settings.max_tokens)
             model = Model(out, card, network, words)
             ranks.first_only(lambda: save_model(model, trained_on(start, train)))
             ranks.first_only(lambda: log_model(model))
     return load_model(out, where, policy=own)
 
 
-def _inherited(start: Model, settings: PretrainSettings) -> Architecture:
-    shape = start.card.architecture
-    assert shape
+def _plan(
+    settings: PretrainSettings, size: str, labelled: bool, start: Model | None, own: bool
+) -> tuple[Architecture | Adaptation | None, Schedule]:
+    """The shape is None for a policy of the user's `own`."""
+    base, published = start.card.base if start else None, bool(start and start.is_published)
+    replace(settings, epochs=None, max_steps=None).refuse_idle(
+        built_in=not (own or base), published=published
+    )
+    if base:
+        base = base.changed(
+            **{name: getattr(settings, name) for name in ("lora_rank", "lora_layers", "context_turns")}
+        )
+    shape, schedule = settings.resolve(
+        size, labelled, **{} if not base else WITH_LORA if base.lora_rank else EVERY_WEIGHT
+    )
+    if start and not published:
+        schedule = replace(
+            schedule, learning_rate=settings.learning_rate or schedule.learning_rate * ADAPTING
+        )
+        shape = _inherited(start.card.architecture, start, settings) if start.card.architecture else shape
+    settings.warn_idle(labelled=shape.policy == "ncm")
+    return None if own else base or shape, schedule
+
+
+def _inherited(shape: Architecture, start: Model, settings: PretrainSettings) -> Architecture:
     for name in (field.name for field in fields(shape) if field.name not in FREE_ON_INIT):
         if getattr(settings, name) not in (None, getattr(shape, name)):
             raise RejoinderError(

@@ -88,7 +88,9 @@ def run(
             }
             try:
                 if isinstance(stage.settings, PretrainSettings):
-                    models[stage.name] = pretrain(corpus, out / stage.name, stage.settings, **common)
+                    models[stage.name] = pretrain(
+                        corpus, out / stage.name, stage.settings, init=stage.source, **common
+                    )
                 else:
                     models[stage.name] = train(
                         out / str(stage.source), out / stage.name, stage.settings, corpus=corpus, **common

@@ -74,7 +74,7 @@ def sweep(
     check_terms([axis.term for axis in axes], source)
     refuse_inside(out, [source.path])
     source.data.split("validation")
-    _claim(out, job := _job(source, axes, training), model, overwrite)
+    _claim(out, job := _job(source, axes, training), source.model, overwrite)
     with locked(out):
         start = Trial(str(out / START), None, measuring(keys, settings), corpus, source.overrides)
         _share_helpers(out, source, axes, start.measuring)
@@ -147,7 +147,7 @@ def _claim(out: Path, job: dict[str, Any], model: Model, overwrite: bool) -> Non
     with workspace(out, SWEEP, job, overwrite, reuse=True) as fresh:
         if fresh:
             _remove_trials(out)
-            if job["model"] == model.card.files[WEIGHTS]:
+            if job["model"] == model.card.files.get(WEIGHTS):
                 stored = [name for name in FILES if name in (*model.card.files, CARD)]
                 write_together({out / START / name: (model.directory / name).read_bytes() for name in stored})
             else:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from rejoinder.agents.decoding import generate
@@ -75,7 +74,7 @@ def train(
         start = replace(start, policy=start.policy.frozen().to(where))  # the caller's stays as it is
     terms = parse_terms([*settings.reward, *listed(rewards)], settings.standardise)
     other = open_partner(named, where) if (named := partner or settings.partner) else None
-    source = ModelCorpus(start, corpus, reading)
+    start = (source := ModelCorpus(start, corpus, reading)).model
     check_training(settings, terms, start.labels)
     _check_inputs(start, out, settings, other, source)
     check_terms(terms, source)
@@ -170,7 +169,7 @@ def _check_inputs(
 
 def _held_out(source: ModelCorpus) -> Batch:
     validation, turns = source.data.held_out
-    return validation.batch(turns[np.sort(random_for("watch").permutation(len(turns))[:REFERENCES])])
+    return validation.batch(validation.at_most(turns, min(REFERENCES, 2 * source.model.policy.batch_rows)))
 
 
 def _split(openers: Openers, model: Model) -> tuple[Openers, Batch]:
@@ -178,7 +177,11 @@ def _split(openers: Openers, model: Model) -> tuple[Openers, Batch]:
     random, turns = random_for("held-out openers"), openers.turns
     order = torch.from_numpy(random.permutation(len(turns)))
     kept = len(turns) // HELD_OUT_OPENERS if len(turns) >= 5 * HELD_OUT_OPENERS else 0
-    context = Openers(turns[order[: kept or None]], openers.labels).draw(PROMPTS, random).context
+    context = (
+        Openers(turns[order[: kept or None]], openers.labels)
+        .draw(min(PROMPTS, model.policy.batch_rows), random)
+        .context
+    )
     return Openers(turns[order[kept:]], openers.labels), Batch(
         context, generate(model.policy, context, SAMPLE, random)
     )

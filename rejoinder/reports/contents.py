@@ -6,6 +6,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from rejoinder.agents.pretrained.base import is_downloaded
 from rejoinder.errors import RejoinderError
 from rejoinder.evaluation.glossary import SECTIONS, Figure, caveats
 from rejoinder.evaluation.ranking import ranking_rows
@@ -63,9 +64,14 @@ def _of_models(kind: str, directory: Path, models: Mapping[str, Path]) -> Sectio
     for title, names in (("Pretraining", [name for name in cards if name not in tuned]), ("Tuning", tuned)):
         colours = dict(zip(names, cycle(charts.COLOURS)))
         section.learning += _learning(title, {name: models[name] for name in names}, colours, colours)
-    talkers = [name for name in tuned or list(cards)[-1:] if cards[name].architecture]
+    talkers = [name for name in tuned or list(cards)[-1:] if _can_talk(cards[name])]
     section.talks = {name: transcripts(load_model(models[name], "cpu")) for name in talkers}
     return section
+
+
+def _can_talk(card: Card) -> bool:
+    """A report imports no policy of the user's, and downloads no base model."""
+    return bool(card.architecture or (card.base and is_downloaded(card.base.name, card.base.revision)))
 
 
 def _learning(
@@ -145,6 +151,10 @@ def _of_sweep(directory: Path) -> Section:
     }
     trials = {name: found[name] for name in colours}
     section.learning += _learning("Trials", trials, colours, section.sweep["legend"])
-    if results["chosen"] and (name := results["chosen"]["model"]) in found:
+    if (
+        results["chosen"]
+        and (name := results["chosen"]["model"]) in found
+        and _can_talk(read_card(found[name]))
+    ):
         section.talks[name] = transcripts(load_model(found[name], "cpu"))
     return section

@@ -9,6 +9,7 @@ from rejoinder.settings.model import (
     CellKind,
     ContextTurns,
     Layers,
+    LoraRank,
     MaxTokens,
     PolicyKind,
     SoftmaxKind,
@@ -43,6 +44,16 @@ SIZES: dict[str, dict[str, Any]] = {
     "paper": {"width": 1024, "layers": 2, "embedding": 256, "softmax": "full", "dropout": 0.3}
     | {"epochs": 20, "batch_tokens": 6000, "learning_rate": 1e-3},
 }
+WITH_LORA = {
+    "epochs": 1,
+    "max_steps": 300,
+    "batch_tokens": 600,
+    "learning_rate": 1e-3,
+    "optimiser": "adam",
+    "weight_decay": 0,
+}
+"""The schedule of a pretrained model."""
+EVERY_WEIGHT = WITH_LORA | {"learning_rate": 5e-5}
 ANY_POLICY = ("context_turns", "max_tokens")
 """The parts of an architecture that a user's own policy has too."""
 PAPER_SEQ2SEQ = {"width": 512, "layers": 3, "embedding": 512}
@@ -103,18 +114,26 @@ class PretrainSettings(Settings):
     """Make the context's words likelier in the reply, through the shared word vectors."""
     micro_batches: Count = 1
     """Work out each update in this many parts. The gradient is the same, and needs less memory."""
+    lora_rank: LoraRank | None = None
+    """With --init hf:NAME: the rank of the adapter, 32 by default; 0 tunes every weight."""
+    lora_layers: Count | None = None
+    """And how many of the top layers it adapts; a third of them by default."""
 
-    def idle(self, built_in: bool = True, labelled: bool = True, **facts: bool) -> dict[str, str]:
+    def idle(
+        self, built_in: bool = True, labelled: bool = True, published: bool = True, **facts: bool
+    ) -> dict[str, str]:
         shape = [field.name for field in fields(Architecture) if field.name not in ANY_POLICY]
         return (
             needing("--policy ncm", labelled, "label_embedding")
             | needing("--steps to be left out", not self.steps, "epochs", "max_steps")
             | needing("a built-in policy", built_in, *shape)
+            | needing("a --lora-rank above 0", self.lora_rank != 0, "lora_layers")
+            | needing("--init hf:NAME", published, "lora_rank", "lora_layers")
         )
 
-    def resolve(self, size: str, labelled: bool) -> tuple[Architecture, Schedule]:
+    def resolve(self, size: str, labelled: bool, **defaults: Any) -> tuple[Architecture, Schedule]:
         policy = self.policy or ("ncm" if labelled else "hred")
-        values: dict[str, Any] = SIZES[size] | {"policy": policy}
+        values: dict[str, Any] = SIZES[size] | defaults | {"policy": policy}
         if policy == "seq2seq":
             values |= {"context_turns": 2, **(PAPER_SEQ2SEQ if size == "paper" else {})}
         if self.epochs:

@@ -1,7 +1,7 @@
 """A recipe: a TOML file whose tables are the stages of a run, in order.
 
-A stage with a `from` tunes that earlier stage's model; any other pretrains one. [evaluate] compares them
-all, and [size.NAME.STAGE] holds what a stage does differently at one size.
+A stage with a `from` tunes that earlier stage's model; any other pretrains one, afresh or from its `init`.
+[evaluate] compares them all, and [size.NAME.STAGE] holds what a stage does differently at one size.
 """
 
 from collections.abc import Mapping
@@ -24,6 +24,7 @@ class Stage:
     name: str
     settings: PretrainSettings | TrainSettings
     source: str | None = None
+    """The earlier stage that it tunes, or the model that its pretraining adapts."""
     named: tuple[str, ...] = ()
     """The settings that the user chose for this run, which are not dropped if they turn out to be idle."""
 
@@ -64,6 +65,7 @@ def load_recipe(name: str | Path, size: str, shared: Mapping[str, Any], changes:
     tables = {key: tidied(table) | tidied(sizes.get(size, {}).get(key, {})) for key, table in tables.items()}
     kinds = {key: _kind(key, table) for key, table in tables.items()}
     known = {key: [field.name for field in fields(kind)] for key, kind in kinds.items()}
+    known |= {key: [*known[key], "init"] for key in known if kinds[key] is PretrainSettings}
     named = {key: [] if changes or str(name) in built_in() else list(table) for key, table in tables.items()}
     for setting in shared:
         if not any(setting in names for names in known.values()):
@@ -88,6 +90,7 @@ def load_recipe(name: str | Path, size: str, shared: Mapping[str, Any], changes:
         source = table.pop("from", None)
         if source is not None and source not in [stage.name for stage in stages]:
             raise unknown(f"earlier stage in {path} [{key}]:", str(source), [stage.name for stage in stages])
+        source = table.pop("init", None) if kinds[key] is PretrainSettings else source
         if not key.replace("-", "").replace("_", "").isalnum() or key == "helpers":
             raise RejoinderError(f"{path}: a stage is named by letters, digits and hyphens, and not {key!r}.")
         stages.append(Stage(key, kinds[key].of(table, f"{key}."), source, tuple(named[key])))

@@ -1,18 +1,21 @@
 """The helper models that rewards and reranking use. Each is trained on the model's corpus at first need."""
 
+import hashlib
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from rejoinder.agents.policy import Policy
 from rejoinder.agents.recurrent.classifiers import Classifier
 from rejoinder.agents.recurrent.policy import RecurrentPolicy
 from rejoinder.corpora.examples import Examples
 from rejoinder.rewards.discriminators import ExplicitDiscriminator, ImplicitDiscriminator
+from rejoinder.runtime.files import json_bytes
 from rejoinder.settings.helper_models import helper_plan
 from rejoinder.storage.helper_cache import HelperCache, TrainingSet
-from rejoinder.storage.model import SUPERVISED, VOCABULARY
+from rejoinder.storage.model import SUPERVISED
 from rejoinder.storage.provenance import ModelCorpus
 from rejoinder.trainers.fakes import RealAndFake, discrimination
 from rejoinder.trainers.objectives import backward_likelihood, classification
@@ -23,7 +26,8 @@ FAKES = 80_000
 
 
 def _made_from(source: ModelCorpus) -> dict[str, Any]:
-    return {"corpus": source.origin.fingerprint, "vocabulary": source.model.card.files[VOCABULARY]}
+    words = hashlib.sha256(json_bytes(source.model.words.words)).hexdigest()
+    return {"corpus": source.origin.fingerprint, "vocabulary": words}
 
 
 def _in_words(source: ModelCorpus) -> tuple[Examples, tuple[Examples, np.ndarray]]:
@@ -71,7 +75,12 @@ def classifier(name: str, source: ModelCorpus, cache: HelperCache) -> Classifier
         adversary = ExplicitDiscriminator() if name == "discriminator" else ImplicitDiscriminator()
         adversary.learned, generator = network, model.supervised()
         turns = train.at_most(train.replies, min(FAKES, (plan[1].steps or plan[1].max_steps) * 100))
-        train, validation = RealAndFake(train, turns, generator), RealAndFake(validation, held_out, generator)
+        # A costly policy would take longer over these than over all its tuning.
+        count = len(turns) if generator.batch_rows >= Policy.batch_rows else 8 * generator.batch_rows
+        train, validation = (
+            RealAndFake(train, turns, generator, count),
+            RealAndFake(validation, held_out, generator, min(count, 2 * generator.batch_rows)),
+        )
         return TrainingSet(
             train, turns, (validation, held_out), lambda _, batch: discrimination(adversary, batch)
         )

@@ -16,6 +16,8 @@ from torch import nn
 from rejoinder.agents.decoding import choose_labels, generate
 from rejoinder.agents.partners import label_index
 from rejoinder.agents.policy import Policy
+from rejoinder.agents.pretrained.hub import current_revision, locate
+from rejoinder.agents.pretrained.policy import PretrainedPolicy
 from rejoinder.agents.recurrent.policy import RecurrentPolicy
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.vocabulary import Vocabulary, WordVocabulary
@@ -25,16 +27,17 @@ from rejoinder.runtime.devices import choose_device, mixed_precision, precision_
 from rejoinder.runtime.files import checksum, json_bytes, read_json, write_together
 from rejoinder.runtime.migrations import current_name
 from rejoinder.runtime.outputs import CARD, JOB
+from rejoinder.runtime.seeds import seed_for
 from rejoinder.runtime.tensors import load_tensors, tensor_bytes
 from rejoinder.settings.base import Seeded, Settings
 from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.decoding import SAMPLE, Decoding
-from rejoinder.settings.model import MOST_CONTEXT_TURNS, Architecture, MaxTokens
+from rejoinder.settings.model import MOST_CONTEXT_TURNS, Adaptation, Architecture, MaxTokens
 from rejoinder.settings.pretrain import Size
 
 FORMAT = 3
-"""3 added TRAINED, users' own policies and `max_tokens`, and renamed some weights. 2 added `encoder_layers`
-and `recall` to the architecture. The defaults describe a model from before."""
+"""3 added TRAINED, `base`, `max_tokens` and users' own policies, and renamed some weights. 2 added
+`encoder_layers` and `recall` to the architecture. The defaults describe a model from before."""
 VOCABULARY, WEIGHTS, SUPERVISED = "vocabulary.json", "weights.safetensors", "supervised.safetensors"
 TRAINED = "trained-on.safetensors"
 """By the fingerprint of each corpus that the model was trained on, the `Examples.pairs` of its replies."""
@@ -54,12 +57,15 @@ class Origin(Settings):
     median_words: int
 
 
+NO_CORPUS = Origin("", "", CorpusSettings(), median_words=10)
+
+
 @dataclass(frozen=True)
 class Card(Settings):
     """The contents of model.json."""
 
     architecture: Architecture | None
-    """None for a user's own policy."""
+    """None for a user's own policy, and for one that has a `base`."""
     size: Size
     corpus: Origin
     label_set: str | None
@@ -73,6 +79,8 @@ class Card(Settings):
     """The diagnosis, if training collapsed."""
     max_tokens: MaxTokens | None = None
     """The cap on a reply, where it is not the policy's own."""
+    base: Adaptation | None = None
+    """The pretrained model that the weights adapt. Only its name and revision are stored."""
     files: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each of the other files."""
     versions: dict[str, str] = field(default_factory=dict)
@@ -97,13 +105,18 @@ class Model:
         return self.policy.labels
 
     @property
+    def is_published(self) -> bool:
+        """Whether it is hf:NAME, which has no folder of ours."""
+        return not self.card.files and self.card.base is not None
+
+    @property
     def is_tuned(self) -> bool:
         return SUPERVISED in self.card.files
 
     def fingerprint(self) -> str:
         """Of the weights as they are now: a program may have changed them since they were loaded."""
         path, weights = self.directory / WEIGHTS, self.policy.state_dict()
-        if checksum(path) == self.card.files[WEIGHTS]:
+        if checksum(path) == self.card.files.get(WEIGHTS, ""):
             stored = _stored_weights(self.policy, path)
             if all(name in stored and torch.equal(stored[name], weights[name].cpu()) for name in weights):
                 return self.card.files[WEIGHTS]
@@ -194,12 +207,13 @@ def save_model(model: Model, trained: Mapping[str, np.ndarray], supervised: Poli
 def load_model(
     directory: str | Path, device: str | torch.device = "auto", *, policy: PolicyClass | None = None
 ) -> Model:
-    """Opens a directory that `pretrain`, `train` or `run` wrote. It holds no code, so one that was made with
-    a policy of your own needs that class as `policy`."""
+    """Opens hf:NAME, or a directory that `pretrain`, `train` or `run` wrote. That holds no code, so one that
+    was made with a policy of your own needs that class as `policy`."""
+    if name := hf_name(directory):
+        return _published(name, choose_device(str(device)))
     directory = Path(directory).expanduser()
     card = read_card(directory)
-    build = policy or (card.architecture and partial(RecurrentPolicy, card.architecture))
-    if not build:
+    if not (build := policy or policy_class(card.base or card.architecture)):
         raise RejoinderError(
             f"{directory} holds the weights of a user's own policy, and no code. Open it in Python, with "
             "rejoinder.load_model(directory, policy=TheClass)."
@@ -210,6 +224,31 @@ def load_model(
     network.max_tokens = card.max_tokens or network.max_tokens
     load_weights(network, verified(directory, card, WEIGHTS))
     return Model(directory, card, network.to(choose_device(str(device))), words, policy)
+
+
+def hf_name(source: object) -> str | None:
+    """The NAME of hf:NAME."""
+    return (
+        str(source)[3:] or " " if isinstance(source, str | Path) and str(source).startswith("hf:") else None
+    )
+
+
+def policy_class(shape: Architecture | Adaptation | None) -> PolicyClass | None:
+    if isinstance(shape, Adaptation):
+        return lambda _, labels: PretrainedPolicy(shape, labels)
+    return partial(RecurrentPolicy, shape) if shape else None
+
+
+def _published(name: str, device: torch.device) -> Model:
+    """With a new adapter, which changes nothing until it is trained."""
+    base = Adaptation(locate(name), current_revision(name))
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed_for(base.revision))
+        policy = PretrainedPolicy(base).to(device).eval()
+    card = Card(
+        None, "small", NO_CORPUS, None, (), {"command": "download", "seed": 0, "settings": {}}, base=base
+    )
+    return Model(Path(f"hf:{name}"), card, policy, WordVocabulary(()))
 
 
 def open_model(model: ModelSource, device: str | torch.device = "auto") -> Model:

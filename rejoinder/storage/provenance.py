@@ -15,6 +15,7 @@ from rejoinder.corpora.download import is_fetched
 from rejoinder.corpora.encoded import EncodedCorpus, open_corpus
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.loading import CorpusNotFound
+from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.errors import RejoinderError
 from rejoinder.runtime.tensors import load_tensors
 from rejoinder.runtime.terminal import log
@@ -26,6 +27,7 @@ CorpusSource = Corpus | loading.CorpusSource
 Reading = CorpusSettings | Mapping[str, Any] | None
 """Options in place of the recorded ones: all of a mapping, or those that differ from the defaults."""
 
+HELPERS_WORDS = 25_000
 _OF_THE_FILE = {"format": None, "encoding": None}
 _OF_THE_TABLE: dict[str, Any] = {
     field.name: None for field in fields(CorpusSettings) if field.name.endswith("_column")
@@ -39,11 +41,18 @@ class ModelCorpus:
         self.model, self.given, self.recorded = model, corpus, model.card.corpus
         self.overrides = non_defaults(reading) if isinstance(reading, CorpusSettings) else dict(reading or {})
         checked(CorpusSettings, self.overrides)
+        if corpus is not None and not model.words.words and model.card.base:
+            # Its helper models read words, and it has brought none of its own.
+            self.model = replace(model, words=WordVocabulary.fit(self.corpus, HELPERS_WORDS))
 
     @cached_property
     def corpus(self) -> Corpus:
         if self.given is not None:
             return self._other(self.given)
+        if not self.recorded.name:
+            raise CorpusNotFound(
+                f"This needs a corpus, and {self.model.directory} has none. Give one with --corpus."
+            )
         try:
             corpus = open_corpus(self.recorded.name, replace(self.recorded.reading, **self.overrides))
         except CorpusNotFound:
@@ -112,12 +121,14 @@ class ModelCorpus:
 
 
 def corpus_path(name: object) -> str | None:
-    return name if isinstance(name, str) and loading.is_local(name) else None
+    return name if isinstance(name, str) and name and loading.is_local(name) else None
 
 
 def _is_here(name: str) -> bool:
     """False if the corpus is gone, or would first have to be downloaded."""
-    return name == "starter" or (is_fetched() if name == "dailydialog" else Path(name).exists())
+    return name == "starter" or (
+        is_fetched() if name == "dailydialog" else bool(name) and Path(name).exists()
+    )
 
 
 def origin_of(data: EncodedCorpus) -> Origin:

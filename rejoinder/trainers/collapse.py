@@ -52,7 +52,9 @@ class CollapseGuard(Validator):
     def __init__(self, policy: Policy, mixture: Mixture, held_out: Batch, settings: TrainSettings) -> None:
         super().__init__(policy, settings.precision)
         self.policy, self.mixture, self.held_out, self.settings = policy, mixture, held_out, settings
-        self.answered = held_out.rows(slice(None, None, -(-len(held_out.replies) // PROMPTS)))
+        self.answered = held_out.rows(
+            slice(None, None, -(-len(held_out.replies) // min(PROMPTS, policy.batch_rows)))
+        )
         self.first: Health | None = None
         self.faults: list[str] = []
         """What is wrong with the latest weights."""

@@ -16,20 +16,23 @@ from rejoinder.trainers.objectives import Sums
 
 
 class RealAndFake(Examples):
-    """Examples whose batches hold the real replies and then the policy's. `turns` must be ascending."""
+    """Examples whose batches hold the real replies and then the policy's. It answers `count` of `turns`."""
 
-    def __init__(self, examples: Examples, turns: np.ndarray, policy: Policy) -> None:
+    def __init__(self, examples: Examples, turns: np.ndarray, policy: Policy, count: int) -> None:
         vars(self).update(vars(examples))
-        random, fakes = random_for("rivals"), []
-        with mixed_precision(policy.device), progress("fakes", len(turns), unit="reply") as bar:
-            for part in examples.in_batches(turns, 28_000):
+        random, fakes, answered = random_for("rivals"), [], examples.at_most(turns, count)
+        with mixed_precision(policy.device), progress("fakes", len(answered), unit="reply") as bar:
+            for part in examples.in_batches(answered, 14 * policy.batch_rows):
                 fakes.append(PolicyPartner(policy).reply(examples.context(part), examples.vocabulary, random))
                 bar.update(len(part))
-        self._answered, self._fakes, self._cap = turns, Utterances.cat(fakes), policy.max_tokens
+        # A context that was not answered takes another's reply.
+        self._rows = random.integers(len(answered), size=len(examples.sizes))
+        self._rows[answered] = np.arange(len(answered))
+        self._fakes, self._cap = Utterances.cat(fakes), policy.max_tokens
 
     def batch(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Batch:
         context, real = super().batch(turns, slots)
-        fake = self._fakes[torch.from_numpy(np.searchsorted(self._answered, turns))]
+        fake = self._fakes[torch.from_numpy(self._rows[turns])]
         # Cut off alike, so that length alone does not tell them apart.
         return Batch(context, Utterances.cat([real.fit(self._cap), fake]))
 

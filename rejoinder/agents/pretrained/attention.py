@@ -98,7 +98,8 @@ def _chunks(sequences: Sequence[list[int]], size: int) -> Iterator[list[int]]:
 
 def last_states(network: Any, sequences: Sequence[list[int]], counts: Sequence[int], window: int) -> Tensor:
     """[sum(counts), width]: the states at the last `counts` tokens of each sequence, with gradients."""
-    device, states, places, offset = network.device, [], {}, 0
+    device, states, offset = network.device, [], 0
+    places: dict[int, np.ndarray] = {}
     for rows in _chunks(sequences, CHUNK.get(device.type, 512)):
         tree = Tree()
         paths = [tree.path(sequences[row]) for row in rows]

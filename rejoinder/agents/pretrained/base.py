@@ -4,6 +4,8 @@ import copy
 import re
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -104,6 +106,16 @@ class Base:
 @lru_cache(maxsize=4)
 def open_base(name: str, revision: str) -> Base:
     return Base(name, revision)
+
+
+def is_downloaded(name: str, revision: str) -> bool:
+    if not find_spec("peft"):
+        return False
+    from huggingface_hub import try_to_load_from_cache
+
+    if Path(name).is_absolute():
+        return Path(name).is_dir()
+    return isinstance(try_to_load_from_cache(name, "config.json", revision=revision), str)
 
 
 def with_lora(view: Any, config: Any) -> Any:

@@ -91,7 +91,7 @@ class PretrainedPolicy(Policy):
         return self._networks[key]
 
     def start(self, context: Context) -> State:
-        """Only writes the prompts down. `step` or `teacher_force` then reads them."""
+        """Only writes the prompts down, for `step` or `teacher_force` to read."""
         context = context.recent(self.shape.context_turns or MOST_CONTEXT_TURNS)
         texts, known, prompts = self.vocabulary.texts(context.pool), {}, []
         for turns, speakers, label in zip(
@@ -186,7 +186,7 @@ class PretrainedPolicy(Policy):
 
     def initialise(self, counts: Any, start: nn.Module | None = None) -> None:
         """A model that is adapted again may have more labels, so their shares are learnt afresh."""
-        if isinstance(start, PretrainedPolicy) and start.weights.keys() == self.weights.keys():
+        if isinstance(start, PretrainedPolicy):
             self.weights.load_state_dict(start.weights.state_dict())
 
 
