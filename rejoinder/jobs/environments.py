@@ -11,6 +11,7 @@ import torch
 from rejoinder.agents.api import ChatServer
 from rejoinder.agents.partners import FunctionPartner, Partner, PolicyPartner, ServerPartner, script_of
 from rejoinder.agents.policy import Policy
+from rejoinder.agents.pretrained.policy import PretrainedPolicy
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.files import read_lines
@@ -30,7 +31,7 @@ from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.train import TrainSettings
 from rejoinder.storage.helpers import backward_model
 from rejoinder.storage.mixtures import build_mixture
-from rejoinder.storage.model import Model, ModelSource, load_model, open_model
+from rejoinder.storage.model import Model, ModelSource, hf_name, load_model, open_model
 from rejoinder.storage.provenance import CorpusSource, ModelCorpus
 
 Speaker = Model | ChatServer | Callable[[list[str]], str]
@@ -51,7 +52,7 @@ def open_partner(partner: PartnerSource, device: torch.device) -> Speaker:
         return partner
     if isinstance(partner, str) and partner.startswith("api:"):
         return ChatServer(partner.removeprefix("api:"))
-    if ":" not in Path(partner).name or Path(partner).expanduser().exists():
+    if hf_name(partner) or ":" not in Path(partner).name or Path(partner).expanduser().exists():
         return load_model(partner, device)
     if not callable(function := load_object(str(partner))):
         raise RejoinderError(
@@ -83,6 +84,8 @@ def speaker_for(
     if not isinstance(who, Model):
         return FunctionPartner(who)
     backward = backward_model(source or ModelCorpus(who)) if decoding.rerank else None
+    if prompt and isinstance(policy := who.policy, PretrainedPolicy):
+        who = replace(who, policy=policy.prompted(prompt))
     return PolicyPartner(who.policy, decoding, acts, backward)
 
 

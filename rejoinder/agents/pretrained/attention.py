@@ -5,12 +5,14 @@ row of tokens, and knows which of them each token may see. All else is the model
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 NAME = "rejoinder"
 CHUNK = {"cpu": 512, "cuda": 4096}
@@ -18,24 +20,54 @@ CHUNK = {"cpu": 512, "cuda": 4096}
 KEPT_BYTES = 768 << 20
 """A cache that has grown beyond this is not used for new prompts."""
 
+FEW_SCORES = 1 << 20
+
 Attend = Callable[[int, Tensor, Tensor, Tensor, float | None], Tensor]
 """From a layer's number, its queries, keys and values [1, heads, tokens, width], and its scale."""
 
 
-def register() -> None:
+@dataclass
+class Reading:
+    """One pass over a row of tokens. transformers hands it on to every layer."""
+
+    attend: Attend
+    below: Tensor | None = None
+    """[1, tokens, width]: what enters the lowest adapted layer. It is used if given, and else recorded."""
+
+
+def use_tree_attention(network: Any, adapted: int, only_adapted: bool = False) -> Any:
+    """Changes `network`, whose top `adapted` layers learn. With `only_adapted` it loses the others."""
     from transformers import AttentionInterface
 
     def attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **given: Any) -> Any:
-        return given["attend"](module.layer_idx, query, key, value, given.get("scaling")).transpose(
+        return given["reading"].attend(module.layer_idx, query, key, value, given.get("scaling")).transpose(
             1, 2
         ), None
 
+    def enter(layer: Any, inputs: tuple[Any, ...], given: dict[str, Any]) -> Any:
+        if given["reading"].below is None:
+            given["reading"].below = inputs[0]
+        return (given["reading"].below, *inputs[1:]), given
+
     AttentionInterface.register(NAME, attention)
+    network.config._attn_implementation, count = NAME, network.config.get_text_config().num_hidden_layers
+    layers = next(
+        part for part in network.modules() if isinstance(part, nn.ModuleList) and len(part) == count
+    )
+    layers[-adapted].register_forward_pre_hook(enter, with_kwargs=True)
+    if only_adapted:
+        del layers[:-adapted]
+    return network
 
 
-def _read(network: Any, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+def _read(network: Any, tokens: Tensor, positions: Tensor, reading: Reading) -> Tensor:
     """[tokens, width]: the last layer's states."""
-    given = {"input_ids": tokens[None], "position_ids": positions[None], "use_cache": False, "attend": attend}
+    given = {
+        "input_ids": tokens[None],
+        "position_ids": positions[None],
+        "use_cache": False,
+        "reading": reading,
+    }
     return network.base_model(**given).last_hidden_state[0]
 
 
@@ -46,12 +78,14 @@ class Tree:
         self.children: dict[tuple[int, int], int] = {}
         self.tokens: list[int] = []
         self.depths: list[int] = []
+        self.firsts: list[int] = []
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def add(self, parent: int, token: int, depth: int) -> int:
-        self.children.setdefault((parent, token), len(self))
+        """A token that is read a second time is a new node, whose children are found under the first."""
+        self.firsts.append(self.children.setdefault((self.firsts[parent] if depth else -1, token), len(self)))
         self.tokens.append(token)
         self.depths.append(depth)
         return len(self) - 1
@@ -87,7 +121,7 @@ def _chunks(sequences: Sequence[list[int]], size: int) -> Iterator[list[int]]:
         shared = next((place for place, (a, b) in enumerate(pairs) if a != b), None)
         shared = len(sequences[chunk[-1]]) if shared is None and chunk else shared or 0
         # A cut has the shared tokens read again, so a chunk grows further to avoid a dear one.
-        if chunk and count + len(sequences[row]) - shared > size // 2 + 8 * shared:
+        if chunk and count + len(sequences[row]) - shared > size // 2 + 4 * shared:
             yield chunk
             chunk, count, shared = [], 0, 0
         chunk.append(row)
@@ -96,27 +130,48 @@ def _chunks(sequences: Sequence[list[int]], size: int) -> Iterator[list[int]]:
         yield chunk
 
 
-def last_states(network: Any, sequences: Sequence[list[int]], counts: Sequence[int], window: int) -> Tensor:
-    """[sum(counts), width]: the states at the last `counts` tokens of each sequence, with gradients."""
+def last_states(
+    network: Any,
+    sequences: Sequence[list[int]],
+    counts: Sequence[int],
+    window: int,
+    known: "Cache | None" = None,
+    top: Any = None,
+) -> Tensor:
+    """[sum(counts), width]: the states at the last `counts` tokens of each sequence, with gradients.
+
+    Where the `known` cache has read the same tokens, the layers below the adapter are not run again: `top`
+    is the network without them.
+    """
     device, states, offset = network.device, [], 0
     places: dict[int, np.ndarray] = {}
     for rows in _chunks(sequences, CHUNK.get(device.type, 512)):
         tree = Tree()
         paths = [tree.path(sequences[row]) for row in rows]
         tokens, positions, _, visible = tree.since(0, paths, device)
-        states.append(_read(network, tokens, positions.clamp(max=window - 1), _among(visible, network.dtype)))
+        below = None if known is None else known.below_adapter(tree)
+        reading = Reading(partial(_among, _bias(visible, network.dtype)), below)
+        states.append(
+            _read(network if below is None else top, tokens, positions.clamp(max=window - 1), reading)
+        )
         places |= {row: offset + path[-counts[row] :] for row, path in zip(rows, paths, strict=True)}
         offset += len(tree)
     return torch.cat(states)[np.concatenate([places[row] for row in range(len(sequences))])]
 
 
-def _among(visible: Tensor, dtype: torch.dtype) -> Attend:
-    bias = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
+def _bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
 
-    def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+
+def _among(
+    bias: Tensor, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None
+) -> Tensor:
+    if not query.is_cpu or bias.numel() > FEW_SCORES:
         return F.scaled_dot_product_attention(query, key, value, bias, scale=scale, enable_gqa=True)
-
-    return attend
+    # At these sizes two products take under half the time of a CPU's fused attention.
+    grouped = (query * (scale or query.shape[-1] ** -0.5)).reshape(*key.shape[:2], -1, query.shape[-1])
+    scores = (grouped @ key.mT).view(*query.shape[:3], -1).add_(bias).softmax(-1)
+    return (scores.view(*grouped.shape[:3], -1) @ value).view(*query.shape[:3], -1)
 
 
 class Cache:
@@ -125,23 +180,47 @@ class Cache:
 
     def __init__(self, network: Any, window: int) -> None:
         self.network, self.window, self.tree = network, window, Tree()
-        self.layers: dict[tuple[int, int], Tensor] = {}
-        """By layer, and 0 for keys or 1 for values: [room, heads, width]."""
+        self.kept: dict[object, Tensor] = {}
+        """[heads, room, width] each: every layer's keys and values, and the states "below" the adapter."""
 
     @property
     def is_full(self) -> bool:
-        return sum(kept[: len(self.tree)].nbytes for kept in self.layers.values()) > KEPT_BYTES
+        return sum(kept[:, : len(self.tree)].nbytes for kept in self.kept.values()) > KEPT_BYTES
 
-    def _kept(self, layer: int, key: Tensor, value: Tensor) -> list[Tensor]:
+    def _keep(self, name: object, new: Tensor) -> Tensor:
         """Stores those of the newest nodes, and returns all."""
-        end = len(self.tree)
-        for kind, new in enumerate((key[0].transpose(0, 1), value[0].transpose(0, 1))):
-            kept = self.layers.get((layer, kind), new[:0])
-            if len(kept) < end:
-                self.layers[layer, kind] = new.new_empty(max(2 * end, 2048), *new.shape[1:])
-                self.layers[layer, kind][: len(kept)] = kept
-            self.layers[layer, kind][end - len(new) : end] = new
-        return [self.layers[layer, kind] for kind in (0, 1)]
+        end, kept = len(self.tree), self.kept.get(name, new[:, :0])
+        if kept.shape[1] < end:
+            self.kept[name] = new.new_empty(len(new), max(2 * end, 4096), new.shape[2])
+            self.kept[name][:, : kept.shape[1]] = kept
+        self.kept[name][:, end - new.shape[1] : end] = new
+        return self.kept[name]
+
+    def _read(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        def keeping(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+            return attend(
+                layer,
+                query,
+                self._keep((layer, "keys"), key[0]),
+                self._keep((layer, "values"), value[0]),
+                scale,
+            )
+
+        states = _read(
+            self.network, tokens, positions.clamp(max=self.window - 1), reading := Reading(keeping)
+        )
+        assert reading.below is not None
+        self._keep("below", reading.below)
+        return states
+
+    def below_adapter(self, tree: Tree) -> Tensor | None:
+        """`Reading.below` for the nodes of another tree, if all of them have been read here."""
+        own = {-1: -1}
+        for (parent, token), node in tree.children.items():
+            if (found := self.tree.children.get((own[parent], token))) is None:
+                return None
+            own[node] = found
+        return self.kept["below"][:, list(own.values())[1:]].clone()
 
     def fill(self, sequences: Sequence[list[int]]) -> list[np.ndarray]:
         """Reads what is new in them, and returns the nodes of each."""
@@ -150,39 +229,45 @@ class Cache:
         for row in order:
             found[row] = self.tree.path(sequences[row])
             paths.append(found[row])
-            if len(self.tree) - first > (0 if row == order[-1] else CHUNK.get(self.network.device.type, 512)):
+            if len(self.tree) - first > (
+                0 if row == order[-1] else CHUNK.get(self.network.device.type, 512) // 2
+            ):
                 self._read_new(first, paths)
                 paths, first = [], len(self.tree)
         return [found[row] for row in range(len(sequences))]
 
     def _read_new(self, first: int, paths: list[np.ndarray]) -> None:
         tokens, positions, nodes, visible = self.tree.since(first, paths, self.network.device)
-        among = _among(visible, self.network.dtype)
+        bias = _bias(visible, self.network.dtype)
 
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-            key, value = (kept[nodes].transpose(0, 1)[None] for kept in self._kept(layer, key, value))
-            return among(layer, query, key, value, scale)
+        def attend(layer: int, query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+            return _among(bias, layer, query, _rows(keys, nodes)[None], _rows(values, nodes)[None], scale)
 
-        _read(self.network, tokens, positions.clamp(max=self.window - 1), attend)
+        self._read(tokens, positions, attend)
 
     def step(self, tokens: Tensor, positions: Tensor, nodes: Tensor) -> Tensor:
         """Reads one more token a row. `nodes` [rows, room] has those before `positions`, and gets the new."""
         rows = torch.arange(len(tokens), device=tokens.device)
         parents = nodes[rows, positions - 1].where(positions > 0, -1)
-        new = map(self.tree.add, parents.tolist(), tokens.tolist(), positions.tolist())
-        nodes[rows, positions] = nodes.new_tensor(list(new))
-        seen = nodes[:, : int(positions.max()) + 1]
+        # Rows that have said the same so far are read once.
+        distinct, which = torch.stack([parents, tokens, positions], 1).unique(dim=0, return_inverse=True)
+        nodes[rows, positions] = nodes.new_tensor([self.tree.add(*node) for node in distinct.tolist()])[which]
+        rows = rows.new_empty(len(distinct)).scatter_(0, which, rows)
+        seen, positions = nodes[rows, : int(positions.max()) + 1], positions[rows]
         visible = torch.arange(seen.shape[1], device=rows.device) <= positions[:, None]
-        among, flat = (
-            _among(visible[:, None, None], self.network.dtype),
-            seen.where(visible, seen[:, :1]).flatten(),
-        )
+        bias, flat = _bias(visible[:, None], self.network.dtype), seen.where(visible, seen[:, :1]).flatten()
 
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-            gathered = (kept.index_select(0, flat) for kept in self._kept(layer, key, value))
-            key, value = (each.unflatten(0, seen.shape).transpose(1, 2) for each in gathered)
+        def attend(layer: int, query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
             # The heads that share keys stand where a row's tokens would, so that no key is copied for them.
-            grouped = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1))
-            return among(layer, grouped, key, value, scale).flatten(1, 2).transpose(0, 1)[None]
+            grouped = query[0].unflatten(0, (len(keys), -1)).transpose(1, 2)
+            key, value = (_rows(kept, flat).unflatten(1, seen.shape) for kept in (keys, values))
+            return _among(bias, layer, grouped, key, value, scale).transpose(1, 2).flatten(0, 1)[None]
 
-        return _read(self.network, tokens, positions.clamp(max=self.window - 1), attend)
+        return self._read(tokens[rows], positions, attend)[which]
+
+
+def _rows(kept: Tensor, nodes: Tensor) -> Tensor:
+    """kept[:, nodes], by the quickest way: as rows of one table."""
+    heads, room, width = kept.shape
+    places = nodes + room * torch.arange(heads, device=nodes.device)[:, None]
+    return kept.view(-1, width).index_select(0, places.flatten()).view(heads, -1, width)

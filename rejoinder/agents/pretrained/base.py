@@ -33,6 +33,8 @@ class Base:
         # Within a sliding window, attention is plain attention.
         limits = (getattr(self.config, key, None) for key in ("max_position_embeddings", "sliding_window"))
         self.window: int = min(filter(None, [*limits, MOST_TOKENS]))
+        self.latest: dict[tuple[object, ...], attention.Cache] = {}
+        """The last cache that a policy filled, by what its states below the adapter depend on."""
 
     def __deepcopy__(self, memo: object) -> "Base":
         return self
@@ -45,16 +47,10 @@ class Base:
             self._networks[key] = loaded.requires_grad_(False).to(key[1])
         return self._networks[key]
 
-    def view(
-        self, dtype: torch.dtype | None = None, device: torch.device | None = None, fast: bool = False
-    ) -> Any:
-        """A model of its own over the same weights, with our attention if `fast`."""
+    def view(self, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Any:
+        """A model of its own over the same weights."""
         network = self.network(dtype, device)
-        view = copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
-        if fast:
-            attention.register()
-            view.config._attn_implementation = attention.NAME
-        return view
+        return copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
 
     @cached_property
     def is_fast(self) -> bool:
@@ -65,17 +61,17 @@ class Base:
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
             exact = self.network()(torch.tensor(sequences), use_cache=False).logits.flatten(0, 1).float()
             try:
-                view = self.view(fast=True)
-                states = attention.last_states(view, sequences, [len(tokens)] * 2, self.window)
-                cache = attention.Cache(view, self.window)
-                cache.fill(sequences)
-                error = (view.get_output_embeddings()(states).float() - exact).norm() / (
-                    exact - exact.mean(1, True)
-                ).norm()
-                close = error < (1e-3 if self.dtype is torch.float32 else 0.1)
-                if close and len(cache.layers) == 2 * self.config.num_hidden_layers:
+                whole, top = (attention.use_tree_attention(self.view(), 1, only) for only in (False, True))
+                (cache := attention.Cache(whole, self.window)).fill(sequences)
+                states = attention.last_states(whole, sequences, [len(tokens)] * 2, self.window, cache, top)
+                error = (whole.get_output_embeddings()(states).float() - exact).norm()
+                close = (
+                    error
+                    < (1e-3 if self.dtype is torch.float32 else 0.1) * (exact - exact.mean(1, True)).norm()
+                )
+                if close and len(cache.kept) == 2 * self.config.num_hidden_layers + 1:
                     return True
-            except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+            except (AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError):
                 pass
         log.info("%s cannot share the tokens of its prompts, so it takes a slower way.", self.name)
         return False

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from rejoinder.agents.packing import Packing
 from rejoinder.agents.policy import Policy
-from rejoinder.agents.pretrained.attention import Cache, last_states
+from rejoinder.agents.pretrained.attention import Cache, last_states, use_tree_attention
 from rejoinder.agents.pretrained.base import open_base, use_weights, with_lora
 from rejoinder.agents.pretrained.head import Head
 from rejoinder.agents.pretrained.template import Message
@@ -57,13 +57,19 @@ class PretrainedPolicy(Policy):
         self.weights = nn.ParameterDict(own)
         self.label_prior = nn.Parameter(torch.zeros(len(self.labels))) if self.labels else None
         self.output = Head(self)
-        self._networks: dict[tuple[torch.dtype, torch.device], Any] = {}
+        self._networks: dict[tuple[torch.dtype, torch.device, bool], Any] = {}
         self._cache: tuple[int, Cache] | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "PretrainedPolicy":
         twin = memo[id(self)] = object.__new__(type(self))
         vars(twin).update(copy.deepcopy(vars(self) | {"_networks": {}, "_cache": None}, memo))
         return twin
+
+    def prompted(self, system: str | None) -> "PretrainedPolicy":
+        """A frozen copy that is given this system message."""
+        policy = self.frozen()
+        policy.system = system
+        return policy
 
     @property
     def adapted_layers(self) -> int:
@@ -79,16 +85,28 @@ class PretrainedPolicy(Policy):
     def feature_width(self) -> int:
         return self.base.network().get_output_embeddings().weight.shape[1 if self.base.is_fast else 0]
 
-    def network(self) -> Any:
-        """The base model with these weights. Under autocast it is in bfloat16, so nothing is rounded again."""
-        lowered = self.shape.lora_rank and torch.is_autocast_enabled(self.device.type)
-        if (key := (torch.bfloat16 if lowered else torch.float32, self.device)) not in self._networks:
+    def network(self, only_adapted: bool = False) -> Any:
+        """The base model with these weights. Under autocast it is in bfloat16, so none is rounded again."""
+        lowered, fast = (
+            self.shape.lora_rank and torch.is_autocast_enabled(self.device.type),
+            self.base.is_fast,
+        )
+        if (
+            key := (torch.bfloat16 if lowered else torch.float32, self.device, only_adapted)
+        ) not in self._networks:
             with torch.inference_mode(False), torch.random.fork_rng([]):
-                view = self.base.view(*key, fast=self.base.is_fast)
-                self._networks[key] = use_weights(
-                    with_lora(view, self.lora) if self.shape.lora_rank else view, self.named_weights
+                view = self.base.view(*key[:2])
+                use_weights(with_lora(view, self.lora) if self.shape.lora_rank else view, self.named_weights)
+                self._networks[key] = (
+                    use_tree_attention(view, self.adapted_layers, only_adapted) if fast else view
                 )
         return self._networks[key]
+
+    @property
+    def _below(self) -> tuple[object, ...] | None:
+        """Policies for which this is equal compute the same below their adapters."""
+        shared = self.shape.lora_rank and self.adapted_layers < self.base.config.num_hidden_layers
+        return (self.adapted_layers, self.network().dtype, self.device) if shared else None
 
     def start(self, context: Context) -> State:
         """Only writes the prompts down, for `step` or `teacher_force` to read."""
@@ -148,10 +166,11 @@ class PretrainedPolicy(Policy):
         kept: list[tuple[int, Cache]] = cached_for_weights(list(self.weights.values()), self.network(), list)
         if not kept or kept[0][1].is_full:
             kept[:] = [(next(_serials), Cache(self.network(), self.base.window))]
+        self.base.latest = {self._below: kept[0][1]} if self._below else {}
         return kept[0]
 
     def teacher_force(self, state: State, tokens: Tensor, packing: Packing) -> Tensor:
-        self._cache, counts = None, packing.lengths.tolist()  # scoring needs the memory
+        counts = packing.lengths.tolist()
         replies = self.output.theirs[tokens[packing.by_row]].split(counts)
         prompts = _rows(state["ids"], state["length"])
         states = self._read(
@@ -162,7 +181,9 @@ class PretrainedPolicy(Policy):
     def _read(self, sequences: list[list[int]], counts: list[int]) -> Tensor:
         """The features at the last `counts` tokens of each sequence: states, or on the slow way, logits."""
         if self.base.is_fast:
-            return last_states(self.network(), sequences, counts, self.base.window)
+            known = self.base.latest.get(self._below or ())
+            top = known and self.network(only_adapted=True)
+            return last_states(self.network(), sequences, counts, self.base.window, known, top)
         features = []
         for first in range(0, len(sequences), PLAIN_ROWS):
             part = [torch.tensor(row, device=self.device) for row in sequences[first : first + PLAIN_ROWS]]

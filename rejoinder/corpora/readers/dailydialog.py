@@ -18,6 +18,8 @@ _CODES = {
 }
 _JSON_SUFFIXES = (".json", ".jsonl")
 TEXT_NAME = re.compile(r"dialogues_(train|validation|test|text)\.txt")
+_TOKENISERS_SPACE = re.compile(r"(?<=\w) (?=[,.?!;:](?: (?![.,?!])|$))")
+_SPACED_CONTRACTION = re.compile(r"(?<=\w) ’ (?=(?:s|d|ll|re|ve)\b)|(?<=n) ’ (?=t\b)|(?<=\bI) ’ (?=m\b)")
 
 
 def read(files: Sequence[File], settings: CorpusSettings, report: Report) -> Iterator[Dialogue]:
@@ -67,8 +69,16 @@ def _read_text(
         for name in [name for name, values in labels.items() if len(values) != len(texts)]:
             # The text is still good, so only this dialogue's labels are lost.
             report.skip("labels", "not one for each utterance", file.line(number), len(labels.pop(name)))
-        turns = (Turn(text, None, {name: labels[name][i] for name in labels}) for i, text in enumerate(texts))
+        turns = (
+            Turn(_respaced(text), None, {name: labels[name][i] for name in labels})
+            for i, text in enumerate(texts)
+        )
         yield Dialogue(tuple(turns), f"{split or 'dialogue'}-{index + 1}", split)
+
+
+def _respaced(text: str) -> str:
+    """The authors set punctuation apart with spaces, which a model that reads text would learn to copy."""
+    return _TOKENISERS_SPACE.sub("", _SPACED_CONTRACTION.sub("'", text))
 
 
 def _filled_lines(file: File) -> list[tuple[int, str]]:
@@ -97,5 +107,5 @@ def _read_parlai(file: File) -> Iterator[Dialogue]:
             labels = {name: str(entry[name]) for name in _CODES if entry.get(name)}
             if labels.get("emotion") in ("no_emotion", "no emotion"):
                 labels["emotion"] = "none"
-            turns.append(Turn(entry["text"], None, labels))
+            turns.append(Turn(_respaced(entry["text"]), None, labels))
         yield Dialogue(tuple(turns), f"{split or 'dialogue'}-{index}", split)
