@@ -84,6 +84,7 @@ def test_lists_may_hold_tuples_and_arrays(load):
         ([["Tea?", Path()]], "item 1: holds something other than JSON data"),
         ({"turns": ["Tea?", "Yes."]}, "not a dict"),
         (None, "not a NoneType"),
+        ("hf:", "needs the name of a data set"),
         ([], "holds no dialogue"),
     ],
 )

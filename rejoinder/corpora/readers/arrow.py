@@ -41,6 +41,8 @@ def _parquet_rows(file: File) -> Iterator[dict[str, Any]]:
 
 def open_dataset(name: str) -> Any:
     """A folder, a name on the hub, or either followed by `:CONFIGURATION`."""
+    if not name.strip():
+        raise RejoinderError("hf: needs the name of a data set or a folder after it, as in hf:owner/name.")
     try:
         import datasets
     except ImportError as error:

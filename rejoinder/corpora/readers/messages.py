@@ -106,9 +106,11 @@ def transcript(text: str) -> list[Message]:
 def messages_in(
     record: Record, key: str, place: str, settings: CorpusSettings, report: Report
 ) -> list[Message]:
+    if key not in record:
+        return []
     value = decoded(record, key, place)
-    if value is None or isinstance(value, dict) or (isinstance(value, list) and not is_parts(value)):
-        return listed([value] if isinstance(value, dict) else value or [], False, place, settings, report)
+    if isinstance(value, dict) or (isinstance(value, list) and not is_parts(value)):
+        return listed([value] if isinstance(value, dict) else value, False, place, settings, report)
     text = text_of(value, place, report)
     return transcript(text) or [Message("", Turn(text))]
 
@@ -124,7 +126,10 @@ def listed(
         if isinstance(entry, str):
             messages.append(Message("", Turn(entry)))
         elif isinstance(entry, dict):
-            messages += _from_object(entry, f"{place}: turn {index}", settings, report, own)
+            usual = _usual(entry, own)
+            messages += (
+                [usual] if usual else _from_object(entry, f"{place}: turn {index}", settings, report, own)
+            )
         elif isinstance(entry, list) and len(entry) == 2 and all(isinstance(text, str) for text in entry):
             # Either a role and its text, or a question and its answer.
             role = role_of(entry[0]) if len(entry[0]) < 20 else ""
@@ -140,6 +145,19 @@ def _not_a_turn(place: str) -> RejoinderError:
 
 def _exchange(question: str, answer: str) -> list[Message]:
     return [message(role, Turn(text, role)) for role, text in (("user", question), ("assistant", answer))]
+
+
+def _usual(entry: dict[str, Any], own: bool) -> Message | None:
+    """A short cut for the commonest turns, whose few fields leave nothing to interpret."""
+    who, text = (
+        (entry.get("speaker"), entry.get("text")) if own else (entry.get("role"), entry.get("content"))
+    )
+    if type(text) is not str or type(who) is not str or not (who.isascii() and who.isalnum()):
+        return None
+    if len(entry) == 2:
+        return message(role_of(who), Turn(text, who if own else who.lower()))
+    act = scalar(entry.get("act")) if own and len(entry) == 3 else None
+    return message(role_of(who), Turn(text, who, {"act": act})) if act else None
 
 
 def _from_object(

@@ -70,7 +70,7 @@ def _prompt(
 
 def answered(prompt: list[Message], reply: list[Message]) -> list[Message]:
     """A prompt and its reply as one conversation. The reply may repeat the prompt."""
-    asked = [turn.text.strip() for role, turn in prompt if role != "assistant"]
+    asked = [turn.text.strip() for role, turn in prompt if role != "assistant"] if len(reply) > 1 else []
     if asked and any(role != "assistant" and turn.text.strip() == asked[-1] for role, turn in reply[:-1]):
         return [said for said in prompt if said.role == "system" and said not in reply] + reply
     if prompt and prompt[-1].role == "assistant" and not prompt[-1].turn.text:

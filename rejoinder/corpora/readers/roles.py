@@ -46,7 +46,7 @@ def conversation(
     "Developer" is just somebody who speaks.
     """
     roles = [role for role, _ in messages]
-    if not (is_chat or brief or "assistant" in roles):
+    if not brief and (not any(roles) or {*roles} <= {"user", "assistant"}):
         return tuple([turn for _, turn in messages]), {}
     briefs, spoken = [brief], list(messages)
     if is_chat or "assistant" in roles:

@@ -83,7 +83,8 @@ def _entries(
     dialogue, split, source = "", None, None
     for number, record in rows:
         # Spreadsheets often name a dialogue on its first row only, or in a merged cell.
-        if (name := scalar(record.get(columns.dialogue))) and name != dialogue:
+        name = record.get(columns.dialogue)
+        if name != dialogue and (name := scalar(name)) and name != dialogue:
             dialogue, split, source = name, None, None
         if (given := record.get(columns.split, split)) != split:
             split = split_named(given, f"{table} {number}") or split
@@ -102,7 +103,14 @@ def _entries(
         judged = columns.verdicts or "refusal" in record
         trainable = not (judged and fields.is_bad(record, settings.label, columns.verdicts))
         turn = Turn(text, speaker, spellings.labels(record, columns), trainable)
-        yield _Entry(number, record, message(role, turn), dialogue, split or table_split, source)
+        yield _Entry(
+            number,
+            record,
+            message(role, turn) if role else Message(role, turn),
+            dialogue,
+            split or table_split,
+            source,
+        )
 
 
 _Group = tuple[str, str | None, list[_Entry]]
