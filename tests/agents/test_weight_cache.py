@@ -62,9 +62,14 @@ def test_a_batch_that_is_changed_in_place_is_read_again():
     policy = toy_policy()
     context, replies = toy_context(policy), policy.vocabulary.encode(["gold ? red", "blue", "teal", "?", "?"])
     with mixed_precision(CPU, "float32"):
-        for tokens in (context.pool.tokens, replies.tokens):
+        for part, value in [
+            (context.pool.tokens[:, 0], 8),
+            (context.pool.lengths, 1),
+            (context.history[:, -1], 0),
+            (replies.tokens[:, 0], 8),
+        ]:
             before = policy.log_probs(context, replies)
-            tokens[:, 0] = 8
+            part.fill_(value)
             after = policy.log_probs(context, replies)
             assert not torch.allclose(before, after)
             torch.testing.assert_close(after, copy.deepcopy(policy).log_probs(context, replies))

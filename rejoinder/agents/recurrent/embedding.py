@@ -96,7 +96,11 @@ class Embedding(nn.Module):
         """Projecting a few words at every step adds up, so a long decoding projects every word once."""
         cache: dict[str, Any] = cached_for_weights([*self.parameters()], "decoding", lambda: {"read": 0})
         if "table" not in cache and cache["read"] > self.size // 3:
-            cache["table"] = self._projected(torch.arange(self.size))
+            cache["table"], scale = torch.empty(self.size, self.width), self.width**0.5
+            head, *tails = cache["table"].tensor_split(self.edges[1:-1])
+            torch.mul(self.tables[0], scale, out=head)
+            for cluster, tail in enumerate(tails, 1):
+                torch.mm(self.tables[cluster], self.projections[cluster - 1] * scale, out=tail)
         cache["read"] += len(tokens)
         return cache["table"].index_select(0, tokens) if "table" in cache else self._projected(tokens)
 

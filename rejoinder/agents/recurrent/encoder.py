@@ -76,29 +76,36 @@ class ContextEncoder(nn.Module):
         """[rows, width]: one vector for each."""
         return self._read(utterances)[0][:, : self.turns.input_size]
 
-    def _encode_new_turns(self, pool: Utterances) -> Tensor:
-        """The pool's vectors. Those of the last call are reused while the weights stay the same, so a
-        simulated dialogue has each turn encoded once, however long it stays in the context."""
-        if torch.is_grad_enabled() or self.training or not pool.tokens.is_cpu:
-            return self._read(pool)[0]
-        last: list[Any] = cached_for_weights(
-            [*self.parameters()],
-            ("turns", product_type(self.speakers)),
-            lambda: [{}, self.speakers.new_zeros(0)],
-        )
-        (places, vectors), keys = last, pool.keys()
+    def _encode_new_turns(self, pool: Utterances, cache: dict[str, Any]) -> Tensor:
+        """The pool's vectors, reusing those of the last call. So a simulated dialogue has each turn encoded
+        once, however long it stays in the context."""
+        (places, vectors), keys = cache.get("turns", ({}, self.speakers.new_zeros(0))), pool.keys()
         if fresh := {key: row for row, key in enumerate(keys) if key not in places}:
             places = places | {key: len(vectors) + place for place, key in enumerate(fresh)}
             vectors = torch.cat([vectors, self._read(pool[torch.tensor([*fresh.values()])])[0]])
-        last[:] = {key: row for row, key in enumerate(keys)}, vectors[[places[key] for key in keys]]
-        return last[1]
+        vectors = vectors[[places[key] for key in keys]]
+        cache["turns"] = {key: row for row, key in enumerate(keys)}, vectors
+        return vectors
 
     def forward(self, context: Context, attend: bool = False) -> EncodedContext:
+        if attend or torch.is_grad_enabled() or self.training or not context.history.is_cpu:
+            return self._encode(context, attend)
+        # Choosing a label and then replying encode the same context, so the last result is kept.
+        name = "encoder", product_type(self.speakers)
+        cache: dict[str, Any] = cached_for_weights([*self.parameters()], name, dict)
+        tensors = context.pool.tokens, context.pool.lengths, context.history, context.speakers
+        contents = [(each.shape, each.numpy().tobytes()) for each in tensors]
+        if cache.get("contents") != contents:
+            cache.update(contents=contents, result=self._encode(context, attend, cache))
+        return cache["result"]
+
+    def _encode(self, context: Context, attend: bool, cache: dict[str, Any] | None = None) -> EncodedContext:
         context = context.recent(self.context_turns)
         # An empty turn ends the pool, so that even a batch of openers has something to read.
         pool = context.pool.and_empty()
         if not attend:
-            return self._over_turns(self._encode_new_turns(pool), context)
+            vectors = self._read(pool)[0] if cache is None else self._encode_new_turns(pool, cache)
+            return self._over_turns(vectors, context)
         vectors, states, packing = self._read(pool)
         history = F.pad(context.history, (2, 0), value=ABSENT)[:, -2:]
         lengths = pool.lengths[history]
