@@ -45,7 +45,7 @@ def on_gpu():
     ],
 )
 def test_replies_scores_and_gradients_are_the_cpus(kind, cell, decoding, monkeypatch):
-    monkeypatch.setattr(decoders, "IDLE_ROWS", 8)
+    monkeypatch.setattr("rejoinder.agents.stepping.IDLE_ROWS", 8)
     policy, results = toy_policy(kind, cell, max_tokens=21), []
     for network, place in ((policy, nullcontext()), (copy.deepcopy(policy).to(GPU), on_gpu())):
         with place:
