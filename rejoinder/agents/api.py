@@ -93,6 +93,12 @@ class ChatServer:
             try:
                 return read(text := choice.message.content or "")
             except UnusableAnswer as error:
+                if text.strip():
+                    reminder = f"Answer with {error}, and nothing else."
+                    messages += [
+                        {"role": "assistant", "content": text},
+                        {"role": "user", "content": reminder},
+                    ]
                 wanted = f"{error}{', before the limit on its length' * (choice.finish_reason == 'length')}"
         raise UnusableAnswer(wanted, text)
 

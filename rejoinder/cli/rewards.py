@@ -2,7 +2,7 @@
 
 import inspect
 import textwrap
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
@@ -49,17 +49,16 @@ def rewards(
         )
     if model or corpus:
         raise RejoinderError("--model and --corpus would do nothing: they need --check.")
-    from rejoinder.rewards.catalogue import REWARDS
+    from rejoinder.rewards.catalogue import MODEL_REWARDS, REWARDS
 
     listing: dict[str, dict[str, Any]] = {
-        name: {
-            "description": " ".join((inspect.getdoc(kind) or "").split()),
-            "options": {field.name: field.default for field in fields(kind)},  # type: ignore[arg-type]
-            "needs": list(kind().needs),
-            "range": "{:g} to {:g}".format(*kind().bounds),
-        }
+        name: _described(kind) | {"needs": list(kind().needs), "range": "{:g} to {:g}".format(*kind().bounds)}
         for name, kind in REWARDS.items()
     }
+    listing |= {
+        name: _described(kind) | {"needs": [], "range": kind.range} for name, kind in MODEL_REWARDS.items()
+    }
+    del listing["hf:NAME"]["options"]["model"]  # NAME gives it
     if json:
         return say_json(listing)
     for name, facts in listing.items():
@@ -73,7 +72,18 @@ def rewards(
         "Every reward also takes the option standardise=true.",
         "Helper models are trained when first needed, and cached with the model.",
         "Your own is `def polite(history: list[str], reply: str) -> float`, named as my_file.py:polite.",
+        "A function written for TRL, `f(prompts, completions, **kwargs)`, is named in the same way.",
     )
+
+
+def _described(kind: Any) -> dict[str, Any]:
+    """An option that must be given shows as ..."""
+    return {
+        "description": " ".join((inspect.getdoc(kind) or "").split()),
+        "options": {
+            field.name: "..." if field.default is MISSING else field.default for field in fields(kind)
+        },
+    }
 
 
 def audit(

@@ -48,7 +48,7 @@ def check_reward(
     first = scores(context, replies)
     if _changes_its_arguments(term, context, replies, words):
         raise RejoinderError(f"The reward {term.name} changes its arguments. It should work on a copy.")
-    junk = Utterances(replies.tokens.masked_fill(~replies.mask, END + 1), replies.lengths)
+    junk = Utterances(replies.tokens.masked_fill(~replies.mask, END + 1), replies.lengths, replies.written)
     rows = range(len(replies))
     for breach, again in (
         ("scores the same reply differently when asked again", lambda: scores(context[:], replies[:])),

@@ -24,6 +24,14 @@ class Partial(NamedTuple):
     applies: Tensor
 
 
+class ReplyError(Exception):
+    """Scoring one row failed."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(cause)
+        self.row = row
+
+
 @dataclass(frozen=True)
 class Resources:
     """What rewards are prepared with. The corpus and helper models are there if a reward `needs` them."""

@@ -6,8 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
+from rejoinder.agents.pretrained.hub import locate
 from rejoinder.errors import RejoinderError, unknown
 from rejoinder.rewards.base import Reward
 from rejoinder.rewards.classifier import LabelClassifier
@@ -15,19 +17,24 @@ from rejoinder.rewards.coherence import Coherence
 from rejoinder.rewards.discriminators import ExplicitDiscriminator, ImplicitDiscriminator
 from rejoinder.rewards.ease_of_answering import EaseOfAnswering
 from rejoinder.rewards.information_flow import InformationFlow
+from rejoinder.rewards.judge import Judge
 from rejoinder.rewards.length import Length
 from rejoinder.rewards.mixture import Term
 from rejoinder.rewards.mutual_information import MutualInformation
 from rejoinder.rewards.overuse import Catchphrase, Overuse
 from rejoinder.rewards.plugins import as_reward
+from rejoinder.rewards.reaction import Reaction
+from rejoinder.rewards.reading import ModelReward
 from rejoinder.rewards.repetition import Repetition
 from rejoinder.rewards.reuse import Reuse
+from rejoinder.rewards.reward_model import RewardModel
 from rejoinder.rewards.stock_phrases import PhraseList, StockPhrases
 from rejoinder.rewards.turn_repetition import TurnRepetition
 from rejoinder.runtime.arguments import listed
 from rejoinder.runtime.files import digest
 from rejoinder.runtime.fingerprints import file_fingerprint, value_fingerprint
 from rejoinder.runtime.plugins import load_object
+from rejoinder.settings.base import checked
 
 REWARDS: dict[str, type[Reward]] = {
     "discriminator": ExplicitDiscriminator,
@@ -45,15 +52,19 @@ REWARDS: dict[str, type[Reward]] = {
     "catchphrase": Catchphrase,
     "length": Length,
 }
+MODEL_REWARDS: dict[str, type[ModelReward]] = {"hf:NAME": RewardModel, "judge": Judge, "reaction": Reaction}
+"""These ask a model that the user names, so looking at a stored model never makes them."""
 
 Rewards = str | Term | Sequence[str | Term]
 
-_TERM = re.compile(r"(?P<name>(?:[^=]*:)?[^=():]+?)\s*(?:\((?P<options>.*)\))?\s*(?:=(?P<weight>[^=()]*))?")
+_TERM = re.compile(
+    r"(?P<name>(?:[^=]*:)?[^=():]+?)\s*(?:\((?P<options>.*)\))?\s*(?:=(?P<weight>[^=()]*))?", re.S
+)
 _OPTION = re.compile(r"""\s*([\w-]+)\s*=\s*("[^"]*"|'[^']*'|[^,]*?)\s*(?:,|$)""")
 
 
 def is_built_in(spec: str) -> bool:
-    """Whether `spec` can be parsed without importing anything or reading any file."""
+    """Whether `spec` can be had without importing anything, reading any file or asking an outside model."""
     match = _TERM.fullmatch(spec.strip())
     return bool(match and match["name"] in REWARDS and "file" not in (match["options"] or ""))
 
@@ -74,11 +85,24 @@ def parse_term(spec: str) -> Term:
     standardise = options.pop("standardise", False)
     if not isinstance(standardise, bool):
         raise RejoinderError(f"In {spec!r}, standardise must be true or false.")
+    if name.startswith("hf:"):
+        model = name.removeprefix("hf:")
+        scorer = checked(RewardModel, options | {"model": model}, f"{name}.")
+        return Term(Path(locate(model)).name, weight, scorer, standardise, scorer.source)
+    if name in MODEL_REWARDS:
+        asking = checked(MODEL_REWARDS[name], options, f"{name}.")
+        return Term(name, weight, asking, standardise, asking.source)
+    if name.startswith("api:"):
+        raise RejoinderError(
+            f"A server's model needs a rubric: 'judge(model={name}, rubric=\"Is it kind?\")'."
+        )
     if ":" in name:
         plugin, short = load_object(name), name.rpartition(":")[2]
         return Term(short, weight, as_reward(plugin, name, options), standardise, file_fingerprint(plugin))
     if name not in REWARDS:
-        raise RejoinderError(f"{unknown('reward', name, REWARDS)} Name your own as file.py:function.")
+        raise RejoinderError(
+            f"{unknown('reward', name, [*REWARDS, *MODEL_REWARDS])} Name your own as file.py:function."
+        )
     reward = as_reward(REWARDS[name], name, options)
     lines = reward.lines if isinstance(reward, PhraseList) else None
     return Term(name, weight, reward, standardise, digest(lines) if lines else None)

@@ -13,8 +13,9 @@ from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.errors import RejoinderError
-from rejoinder.rewards.base import Partial, Resources, Reward
-from rejoinder.rewards.plugins import ReplyError, TextReward
+from rejoinder.rewards.base import Partial, ReplyError, Resources, Reward
+from rejoinder.rewards.plugins import TextReward
+from rejoinder.rewards.trl_functions import TrlReward
 from rejoinder.runtime.plugins import FAULTS, describe
 
 LEAST_WEIGHT, MOST_WEIGHT, MOST_SCORE = 1e-20, 1e9, 1e12
@@ -161,7 +162,8 @@ def _blamed(term: Term) -> Iterator[None]:
 
 
 def _checked(term: Term, context: Context, replies: Utterances) -> Tensor:
-    own = isinstance(term.reward, TextReward) or not type(term.reward).__module__.startswith("rejoinder.")
+    wraps = isinstance(term.reward, TextReward | TrlReward)
+    own = wraps or not type(term.reward).__module__.startswith("rejoinder.")
     # A user's code gets copies, which it cannot spoil, and no precision that the user did not choose.
     with torch.autocast(context.device.type, enabled=False) if own else nullcontext():
         try:

@@ -1,6 +1,7 @@
 """Users' own rewards: a function of text, or a `Reward`, named as file.py:name or module:name."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
 from numbers import Real
@@ -12,17 +13,10 @@ import torch
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.errors import RejoinderError
-from rejoinder.rewards.base import Partial, Reward
+from rejoinder.rewards.base import Partial, ReplyError, Reward
+from rejoinder.rewards.trl_functions import TrlReward, is_for_trl
 from rejoinder.runtime.plugins import FAULTS, describe
 from rejoinder.settings.base import checked
-
-
-class ReplyError(Exception):
-    """Scoring one row failed."""
-
-    def __init__(self, row: int, cause: str) -> None:
-        super().__init__(cause)
-        self.row = row
 
 
 class TextReward(Reward):
@@ -50,7 +44,7 @@ class TextReward(Reward):
 
 
 def as_reward(plugin: Any, name: str, options: Mapping[str, Any]) -> Reward:
-    """A `Reward` from an instance of one, a subclass, or a function of text."""
+    """A `Reward` from an instance of one, a subclass, a function of text, or a function written for TRL."""
     if isinstance(plugin, Reward) and not options:
         return plugin
     is_class = isinstance(plugin, type) and issubclass(plugin, Reward)
@@ -59,7 +53,12 @@ def as_reward(plugin: Any, name: str, options: Mapping[str, Any]) -> Reward:
     try:
         if is_class:
             return plugin(**options)
-        inspect.signature(plugin).bind([], "", **options)
+        if is_for_trl(signature := inspect.signature(plugin)):
+            return TrlReward(plugin, name, options)
+        # Such as trl.rewards.get_repetition_penalty_reward, which makes a function from its options.
+        if re.match(r"(<class ')?[\w.]*Callable\b", str(signature.return_annotation)):
+            return as_reward(plugin(**options), name, {})
+        signature.bind([], "", **options)
     except (TypeError, ValueError) as error:
         raise RejoinderError(f"{name} must be a function (history, reply) or a Reward: {error}.") from None
     return TextReward(plugin, **options)

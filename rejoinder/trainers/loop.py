@@ -23,6 +23,7 @@ from rejoinder.runtime import ranks
 from rejoinder.runtime.board import Board
 from rejoinder.runtime.checkpoint import load_checkpoint, save_checkpoint
 from rejoinder.runtime.migrations import current_checkpoint
+from rejoinder.runtime.progress import at_step
 from rejoinder.runtime.seeds import seed_for
 from rejoinder.runtime.terminal import log, progress
 from rejoinder.runtime.workspace import CHECKPOINT
@@ -84,7 +85,7 @@ class Trainer(ABC):
             saved = logged = time.monotonic()
             while step < self.steps and not stopped:
                 _seed_torch(self.device, seed_for(self.seed, step, ranks.rank()))
-                with self._saving_if_a_server_fails(directory, step, board):
+                with at_step(step, self.steps), self._saving_if_a_server_fails(directory, step, board):
                     figures = self.update(step)
                 for tag, value in figures.items():
                     pending[tag].append(value)
@@ -112,7 +113,10 @@ class Trainer(ABC):
         self.finish()
 
     def _review(self, step: int, board: Board, directory: Path | None) -> bool:
-        with self._saving_if_a_server_fails(directory, step, board, review_due=True):
+        with (
+            at_step(step, self.steps),
+            self._saving_if_a_server_fails(directory, step, board, review_due=True),
+        ):
             review = self.review(step)
         board.scalars(review.scalars, step)
         for tag, text in review.texts.items():

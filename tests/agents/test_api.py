@@ -129,7 +129,7 @@ def test_a_prompt_without_a_partner_to_take_it_is_refused(cli, hred, tmp_path):
 
 
 def test_training_resumes_exactly_after_the_server_fails(server, hred, tmp_path, monkeypatch, cpu_only):
-    monkeypatch.setattr("rejoinder.trainers.collapse.REFERENCES", 20)
+    monkeypatch.setattr("rejoinder.jobs.train.REFERENCES", 20)
     small = {"steps": 4, "prompts": 2, "samples": 2, "turns": 2, "max_tokens": 6, "own_prompts": 0.5}
     settings = TrainSettings(("length", "reuse"), env="dialogue", stop="none", partner="api:m", **small)
     healthy = server.answer

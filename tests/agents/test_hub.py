@@ -8,7 +8,7 @@ import torch
 from tiny_models import tiny_classifier, tiny_gpt2, tiny_llama
 
 from rejoinder.agents.pretrained import hub
-from rejoinder.agents.pretrained.hub import CLASSIFIER, load_pretrained, weights_count
+from rejoinder.agents.pretrained.hub import CLASSIFIER, load_pretrained
 from rejoinder.errors import RejoinderError
 
 transformers = pytest.importorskip("transformers")
@@ -33,7 +33,6 @@ def test_a_folder_loads_quietly_under_its_absolute_path(make, tmp_path, monkeypa
     assert capfd.readouterr() == ("", "")
     assert loaded.name == str(folder) and loaded.network.dtype == torch.bfloat16
     assert loaded.tokeniser.decode(loaded.tokeniser.encode("Héllo there")) == "Héllo there"
-    assert weights_count(str(folder)) == sum(weight.numel() for weight in loaded.network.parameters())
 
 
 def test_a_revision_survives_a_copy_but_not_new_weights(llama, tmp_path):

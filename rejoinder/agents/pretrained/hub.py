@@ -63,13 +63,6 @@ def load_pretrained(
     return Pretrained(network.eval(), tokeniser, name, revision)
 
 
-def weights_count(name: str, auto_class: str = CAUSAL_LM, revision: str | None = None) -> int:
-    """From the model's config alone, without fetching or loading its weights."""
-    name = locate(name)
-    with _loading(name):
-        return _count(_config(name, auto_class, _source(name, _revision(name, revision))), auto_class)
-
-
 def current_revision(name: str) -> str:
     """The revision that `load_pretrained` would load now."""
     name = locate(name)
