@@ -98,7 +98,9 @@ class _Packer:
         for number, turn in enumerate(dialogue.turns, len(self.speaker_ids)):
             if turn.labels:
                 for key, value in turn.labels.items():
-                    self.labelled[key].fromlist([number, self.label_values[key][value]])
+                    column = self.labelled[key]
+                    column.append(number)
+                    column.append(self.label_values[key][value])
             tokens += turn.tokens
             self.turn_offsets.append(start + len(tokens))
             self.text += turn.text.encode()

@@ -74,7 +74,7 @@ def test_every_form_gives_the_same_corpus(save, load, tmp_path):
     assert [record["split"] for record in forms[0].records] == ["train", "validation", "test"]
     assert forms[0].records[0]["turns"][1] == {
         "speaker": "B",
-        "text": "It ’ s near .",
+        "text": "It's near.",
         "act": "inform",
         "emotion": "happiness",
     }

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import repeat
 from pathlib import PurePosixPath
 
 from rejoinder.corpora.dialogue import SPLIT_SPELLINGS, Dialogue, Turn, split_named
@@ -18,8 +20,11 @@ _CODES = {
 }
 _JSON_SUFFIXES = (".json", ".jsonl")
 TEXT_NAME = re.compile(r"dialogues_(train|validation|test|text)\.txt")
-_TOKENISERS_SPACE = re.compile(r"(?<=\w) (?=[,.?!;:](?: (?![.,?!])|$))")
-_SPACED_CONTRACTION = re.compile(r"(?<=\w) ’ (?=(?:s|d|ll|re|ve)\b)|(?<=n) ’ (?=t\b)|(?<=\bI) ’ (?=m\b)")
+# Both open with a literal, which `re` finds several times faster than a look-behind.
+_TOKENISERS_SPACE = re.compile(r" (?=[,.?!;:](?: (?![.,?!])|$))(?<=\w )")
+_SPACED_CONTRACTION = re.compile(
+    r" ’ (?:(?<=\w...)(?=(?:s|d|ll|re|ve)\b)|(?<=n...)(?=t\b)|(?<=\bI...)(?=m\b))"
+)
 
 
 def read(files: Sequence[File], settings: CorpusSettings, report: Report) -> Iterator[Dialogue]:
@@ -64,21 +69,25 @@ def _read_text(
             raise RejoinderError(f"{file.line(number)}: has no __eou__ to end its utterances.")
         # The Ubuntu corpus ends a speaker's run of utterances with a mark of its own.
         mark = "__eot__" if "__eot__" in line else "__eou__"
-        texts = line.removesuffix(mark).split(mark)
+        texts = _respaced(line).removesuffix(mark).split(mark)
         labels = {name: _decode(name, label_files[name], *rows[index]) for name, rows in codes.items()}
         for name in [name for name, values in labels.items() if len(values) != len(texts)]:
             # The text is still good, so only this dialogue's labels are lost.
             report.skip("labels", "not one for each utterance", file.line(number), len(labels.pop(name)))
-        turns = (
-            Turn(_respaced(text), None, {name: labels[name][i] for name in labels})
-            for i, text in enumerate(texts)
-        )
+        kinds = zip(*labels.values(), strict=True) if labels else [()] * len(texts)
+        turns = map(Turn, texts, repeat(None), map(_labels, repeat(tuple(labels)), kinds))
         yield Dialogue(tuple(turns), f"{split or 'dialogue'}-{index + 1}", split)
+
+
+@cache
+def _labels(sets: tuple[str, ...], names: tuple[str, ...]) -> dict[str, str]:
+    """Turns with the same labels share one mapping."""
+    return dict(zip(sets, names, strict=True))
 
 
 def _respaced(text: str) -> str:
     """The authors set punctuation apart with spaces, which a model that reads text would learn to copy."""
-    return _TOKENISERS_SPACE.sub("", _SPACED_CONTRACTION.sub("'", text))
+    return _TOKENISERS_SPACE.sub("", _SPACED_CONTRACTION.sub("'", text) if "’" in text else text)
 
 
 def _filled_lines(file: File) -> list[tuple[int, str]]:
