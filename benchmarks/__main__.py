@@ -9,7 +9,18 @@ Peak memory is what one call adds to what is held between calls.
 
 from collections.abc import Sequence
 
-from benchmarks import attention, decoding, environment, layers, peak, runner, startup, supervised, updates
+from benchmarks import (
+    attention,
+    decoding,
+    environment,
+    language_models,
+    layers,
+    peak,
+    runner,
+    startup,
+    supervised,
+    updates,
+)
 
 JOBS = {
     "sru": layers.sru_layers,
@@ -20,6 +31,10 @@ JOBS = {
     "self-play": decoding.self_play,
     "monte-carlo": decoding.monte_carlo,
     "policy-update": updates.policy_update,
+    "lm-update": language_models.policy_update,
+    "lm-second": language_models.second_architecture,
+    "lm-supervised": language_models.supervised,
+    "lm-self-play": language_models.self_play,
     "environment": environment.environment_share,
     "startup": startup.startup,
     "peak": peak.peak,

@@ -122,7 +122,7 @@ class Clock:
         resident = _reset_resident_peak()
         yield
         if resident is not None:
-            timing.peak_mb = max(0.0, _status_mb("VmHWM") - resident)
+            timing.peak_mb = max(0.0, status_mb("VmHWM") - resident)
 
     def seconds(self, work: Callable[[], object], warm: bool = True) -> float:
         """The median time of `work` alone."""
@@ -142,9 +142,9 @@ def _reset_resident_peak() -> float | None:
         ctypes.CDLL(None).malloc_trim(0)  # or one side would reuse, unseen, the pages that another freed
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
-            return _status_mb("VmRSS")
+            return status_mb("VmRSS")
     return None
 
 
-def _status_mb(key: str) -> float:
+def status_mb(key: str) -> float:
     return int(re.findall(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
