@@ -132,7 +132,8 @@ def test_sampling_follows_the_scores_and_stopping_can_be_learnt_both_ways(bases,
 STRICT = (
     "{% for m in messages %}{% if (m['role'] == 'user') != (loop.index0 % 2 == 0) or m['role'] == 'system' %}"
     "{{ raise_exception('must alternate') }}{% endif %}"
-    "{{ '[INST] ' + m['content'] + ' [/INST]' if m['role'] == 'user' else ' ' + m['content'] + '<|im_end|>' }}"
+    "{{ '[INST] ' + m['content'] + ' [/INST]' if m['role'] == 'user'"
+    " else ' ' + m['content'] + '<|im_end|>' }}"
     "{% endfor %}"
 )
 
@@ -162,7 +163,7 @@ def test_text_that_spells_a_special_token_stays_text(adapted):
     assert min(policy.vocabulary.ids_of(evil)) >= OFFSET + 3
 
 
-def test_a_long_context_loses_its_oldest_turns_and_never_the_system_prompt_or_label(adapted):
+def test_a_long_context_loses_its_oldest_turns_and_never_the_brief_or_label(adapted):
     policy = rejoinder.load_model(adapted).policy.prompted("Be brief.")
     histories = [[f"{i} " + "thank you " * 12 for i in range(30)], ["no " * 9000 + "the end"]]
     found = prompts(policy, Context.of(histories, policy.vocabulary).asking(1))

@@ -32,7 +32,7 @@ def write_corpus(path, word):
     return path
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_model_of_each_format_opens_and_says_what_it_was_taught(version):
     model = rejoinder.load_model(FORMAT_1.with_name(f"format-{version}"))
     assert model.card.format == version
