@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from rejoinder.errors import RejoinderError, unknown
 from rejoinder.settings.corpus import CorpusSettings
 
 MAX_LABEL_SETS = 64
+_Labels = dict[int, str]
+"""One set's label in each of the labellings that has one."""
 _USUAL_ORDER = {name: rank for rank, name in enumerate(ACTS + EMOTIONS)}
 
 
@@ -31,7 +34,7 @@ def pack(name: str, dialogues: Iterable[CleanDialogue], settings: CorpusSettings
         raise RejoinderError(f"{name}: holds no dialogue of two or more turns. {report.summary()}".strip())
     words = list(packer.words)
     labels = {
-        key: packer.label_column(keys) for key, keys in _label_sets(name, packer, settings, report).items()
+        key: packer.label_column(found) for key, found in _label_sets(name, packer, settings, report).items()
     }
     whole = packer.whole({key: column for key, (_, column) in labels.items()})
     layout = Layout(
@@ -62,7 +65,7 @@ def pack(name: str, dialogues: Iterable[CleanDialogue], settings: CorpusSettings
     )
 
 
-def _numbering() -> defaultdict[str, int]:
+def _numbering() -> defaultdict[Any, int]:
     return defaultdict(count().__next__)
 
 
@@ -83,9 +86,9 @@ class _Packer:
         self.context_only = array("i")
         self.turn_offsets = array("q", [0])
         self.dialogue_offsets = array("q", [0])
-        self.label_values: defaultdict[str, defaultdict[str, int]] = defaultdict(_numbering)
-        self.labelled: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))
-        """By label set, alternating turn numbers and value numbers."""
+        self.labellings = _numbering()
+        """Each distinct set of labels that a turn has, as a tuple of pairs."""
+        self.labelling_ids = array("i")
         self.ids: list[str] = []
         self.given: list[str | None] = []
         self.sources: list[str | None] = []
@@ -96,11 +99,7 @@ class _Packer:
         briefs, start = dialogue.origin.briefs, len(self.tokens)
         tokens: list[str] = []
         for number, turn in enumerate(dialogue.turns, len(self.speaker_ids)):
-            if turn.labels:
-                for key, value in turn.labels.items():
-                    column = self.labelled[key]
-                    column.append(number)
-                    column.append(self.label_values[key][value])
+            self.labelling_ids.append(self.labellings[tuple(turn.labels.items())])
             tokens += turn.tokens
             self.turn_offsets.append(start + len(tokens))
             self.text += turn.text.encode()
@@ -137,19 +136,22 @@ class _Packer:
             trainable=trainable,
         )
 
-    def label_column(self, keys: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
-        """The names in an order that does not depend on the order of the dialogues, and each turn's index.
+    def label_sets(self) -> dict[str, _Labels]:
+        """By each spelling of a label set's name."""
+        sets: dict[str, _Labels] = defaultdict(dict)
+        for labelling, number in self.labellings.items():
+            for key, name in labelling:
+                sets[key][number] = name
+        return sets
 
-        `keys` are the spellings of one label set.
-        """
-        spellings = _spellings(name for key in keys for name in self.label_values[key])
+    def label_column(self, labels: _Labels) -> tuple[tuple[str, ...], np.ndarray]:
+        """The names in an order that does not depend on the order of the dialogues, and each turn's index."""
+        spellings = _spellings(labels.values())
         names = tuple(sorted(spellings, key=lambda name: (_USUAL_ORDER.get(name, len(_USUAL_ORDER)), name)))
         ranks = {spelling: rank for rank, name in enumerate(names) for spelling in spellings[name]}
-        column = np.full(len(self.speaker_ids), -1, np.int32)
-        for key in keys:
-            turns, numbers = np.frombuffer(self.labelled[key], np.int32).reshape(-1, 2).T
-            column[turns] = np.array([ranks[name] for name in self.label_values[key]])[numbers]
-        return names, column
+        indices = np.full(len(self.labellings), -1, np.int32)
+        indices[list(labels)] = [ranks[name] for name in labels.values()]
+        return names, indices[self.labelling_ids]
 
 
 def _spellings(names: Iterable[str]) -> dict[str, list[str]]:
@@ -160,22 +162,24 @@ def _spellings(names: Iterable[str]) -> dict[str, list[str]]:
     return {key if key in _USUAL_ORDER and key in group else group[0]: group for key, group in groups.items()}
 
 
-def _label_sets(name: str, packer: _Packer, settings: CorpusSettings, report: Report) -> dict[str, list[str]]:
-    """The label sets to keep: each one's name in the corpus, and its spellings in the files."""
+def _label_sets(name: str, packer: _Packer, settings: CorpusSettings, report: Report) -> dict[str, _Labels]:
+    """The label sets to keep, by their names in the corpus."""
+    spelled = packer.label_sets()
     found = {
-        "act" if label_key(key) == "act" else key: keys
-        for key, keys in _spellings(packer.label_values).items()
+        "act" if label_key(key) == "act" else key: {n: label for k in keys for n, label in spelled[k].items()}
+        for key, keys in _spellings(spelled).items()
     }
     if settings.label is None:
         # Each set takes a column as long as the corpus, however few turns have it.
-        uses = {key: sum(len(packer.labelled[spelling]) for spelling in keys) for key, keys in found.items()}
+        counts = np.bincount(packer.labelling_ids)
+        uses = {key: counts[list(labels)].sum() for key, labels in found.items()}
         kept = sorted(found, key=lambda key: (key != "act", -uses[key]))[:MAX_LABEL_SETS]
         reason = f"rarer than the {MAX_LABEL_SETS} that are kept; --label chooses any"
         report.skip("label sets", reason, count=len(found) - len(kept))
         return {key: found[key] for key in sorted(kept)}
-    for key, keys in found.items():
+    for key, labels in found.items():
         if label_key(key) == label_key(settings.label):
-            return {settings.label: keys}
+            return {settings.label: labels}
     raise RejoinderError(f"{name}: {unknown('label set', settings.label, sorted(found)[:MAX_LABEL_SETS])}")
 
 
