@@ -10,9 +10,6 @@ from torch import Tensor
 from rejoinder.agents import kernels
 from rejoinder.agents.kernels import threads_for
 
-FEW = 20
-"""Up to this many of a row's highest values are found one at a time."""
-
 
 def pick(logits: Tensor, columns: Tensor, temperature: float = 1.0) -> Tensor:
     """[rows]: the log-probability of one column a row."""
@@ -47,21 +44,14 @@ def draw(logits: Tensor, noise: Tensor, temperature: float = 1.0) -> Tensor:
 @torch.no_grad()
 def likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The highest log-probabilities and their columns, [rows, count] each, padded with minus infinity."""
+    if kernels.applies("logits", logits, or_bfloat16=True) and count > 0:
+        totals, values = torch.empty(len(logits)), torch.empty(len(logits), count)
+        columns = torch.empty(values.shape, dtype=torch.long)
+        kernels.logits.likeliest(threads_for(logits.numel()), logits, totals, values, columns)
+        return values.sub_(totals[:, None]), columns
     scores = _tempered(logits, 1).log_softmax(1)
-    if scores.is_cpu and count <= FEW:
-        return _few_highest(scores.numpy(), count)
     values, columns = top(F.pad(scores, (0, max(0, count - scores.shape[1])), value=-torch.inf), count)
     return values, columns.clamp(max=logits.shape[1] - 1)
-
-
-def _few_highest(scores: np.ndarray, count: int) -> tuple[Tensor, Tensor]:
-    """Quicker than `topk`, and among equal scores, which bfloat16 makes common, the first column wins."""
-    rows, values, columns = np.arange(len(scores)), [], []
-    for _ in range(count):
-        columns.append(best := scores.argmax(1))
-        values.append(scores[rows, best])
-        scores[rows, best] = -np.inf
-    return torch.from_numpy(np.stack(values, 1)), torch.from_numpy(np.stack(columns, 1))
 
 
 def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -229,7 +229,7 @@ def test_cells_take_bfloat16(kind, kernels_on_and_off):
 
 
 @pytest.mark.parametrize("count", [3, 30])
-def test_the_likeliest_are_ranked_and_padded(count):
+def test_the_likeliest_are_ranked_and_padded(count, kernels_on_and_off):
     logits = torch.tensor([[0.0, 2, -torch.inf, 1, -1]])
     values, columns = choices.likeliest(logits, count)
     expected = [*logits[0, [1, 3, 0, 4]].sub(logits.logsumexp(1)).tolist(), *[-torch.inf] * 26]

@@ -1,4 +1,4 @@
-"""One column's log-probability in each row, or a sample from it, without storing the softmax.
+"""Each row's log-probability of one column, a sample, or its likeliest columns, without storing a softmax.
 
 `logits` [rows, entries] are multiplied by `scale` first. `totals` [rows] holds each row's log-sum-exp.
 """
@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float32
 
 from rejoinder.agents.kernels.launch import Array, inlined, kernel
-from rejoinder.agents.kernels.scalars import ZERO, exp, largest, part_of, to_float32, to_type_of
+from rejoinder.agents.kernels.scalars import ONE, ZERO, exp, largest, part_of, to_float32, to_type_of
 
 BLOCK = 64
 
@@ -83,3 +83,37 @@ def _reach(weights: Array, target: float) -> tuple[int, float]:
             if target <= 0:
                 break
     return found, left
+
+
+@kernel
+def likeliest(part: int, parts: int, logits: Array, totals: Array, values: Array, columns: Array) -> None:
+    """Each row's largest logits, descending, into `values` and `columns` [rows, count], and its log total."""
+    last = values.shape[1] - 1
+    start, stop = part_of(len(logits), part, parts)
+    for i in range(start, stop):
+        bar = float32(-np.inf)
+        for k in range(last + 1):
+            values[i, k], columns[i, k] = bar, 0
+        for block in range(0, logits.shape[1], BLOCK):
+            entries = logits[i, block : block + BLOCK]
+            if not _any_above(entries, bar):
+                continue
+            for j in range(len(entries)):
+                value = to_float32(entries[j])
+                if value > bar:
+                    k = last
+                    while k and values[i, k - 1] < value:
+                        values[i, k], columns[i, k] = values[i, k - 1], columns[i, k - 1]
+                        k -= 1
+                    values[i, k], columns[i, k] = value, block + j
+                    bar = values[i, last]
+        totals[i] = _log_total(logits[i], ONE)
+
+
+@inlined
+def _any_above(entries: Array, bar: float32) -> bool:
+    """Without an early exit, so that it vectorises."""
+    found = False
+    for j in range(len(entries)):
+        found |= to_float32(entries[j]) > bar
+    return found
