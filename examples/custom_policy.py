@@ -37,7 +37,7 @@ def main(out: Path, pretraining: int = 300, tuning: int = 50) -> list[dict]:
     settings = rejoinder.PretrainSettings(steps=pretraining, batch_tokens=600, learning_rate=2e-2)
     pretrained = rejoinder.pretrain("starter", out / "pretrained", settings, policy=BagOfWords, reuse=True)
     mixture = rejoinder.TrainSettings(
-        ("length(target=12)=1", "repetition=1"), steps=tuning, prompts=16, learning_rate=5e-3, supervised=0.2
+        ("length(target=12)=1", "repetition=1"), steps=tuning, prompts=16, learning_rate=5e-3, supervised=0.5
     )
     tuned = rejoinder.train(pretrained, out / "tuned", mixture, reuse=True)
     measures = rejoinder.EvaluateSettings(measure="replies", runs=1, pairs=300)

@@ -35,6 +35,8 @@ _EXPORTS = {
     "jobs.scoring": ("score",),
     "jobs.check_reward": ("check_reward",),
     "jobs.export": ("export",),
+    "jobs.learn": ("learn",),
+    "settings.learn": ("LearnSettings",),
     "jobs.run": ("run",),
     "jobs.multi_agent": ("aec_env",),
     "jobs.sweep": ("sweep",),

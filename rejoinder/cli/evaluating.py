@@ -5,10 +5,20 @@ from typing import Annotated
 
 import tyro
 
-from rejoinder.cli.options import READING, Device, Flat, Json, OtherCorpus, Overwrite, Reading, checked, typed
+from rejoinder.cli.options import (
+    READING,
+    Device,
+    Flat,
+    Json,
+    OtherCorpus,
+    Overwrite,
+    Reading,
+    Table,
+    checked,
+    typed,
+)
 from rejoinder.cli.output import corpora_of, say, say_json
 from rejoinder.errors import RejoinderError
-from rejoinder.runtime.terminal import table
 from rejoinder.settings.base import Seeded
 from rejoinder.settings.decoding import Decoding
 from rejoinder.settings.evaluate import EvaluateSettings, SplitName
@@ -25,15 +35,19 @@ def evaluate(
     corpus: OtherCorpus = None,
     device: Device = "auto",
     json: Json = False,
+    table: Table = None,
     reading: Reading = READING,
 ) -> None:
     """Measure models on the same examples with the same judges, and test each against the first."""
     (settings := settings.changed()).warn_idle()
+    if json and table:
+        raise RejoinderError("Choose one of --json and --table.")
     from rejoinder.cli.results import comparison
+    from rejoinder.evaluation.tables import exported
     from rejoinder.jobs.evaluate import evaluate
 
     results = evaluate(models, settings, corpus=corpus, reading=typed(reading), device=device)
-    say_json(results) if json else say(comparison(results))
+    say_json(results) if json else say(exported(results, table) if table else comparison(results))
 
 
 def export_ratings(
@@ -82,6 +96,7 @@ def score_ratings(sheets: tyro.conf.Positional[list[Path]], key: Path, json: Jso
         key: The NAME.key.json that was exported with the sheet.
     """
     from rejoinder.evaluation.sheets import score_sheets
+    from rejoinder.runtime.terminal import table
 
     found = score_sheets(sheets, key)
     if json:

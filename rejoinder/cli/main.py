@@ -19,6 +19,7 @@ COMMANDS = {
     "run": ("training:run", "pretrain, tune and evaluate an agent, from a recipe"),
     "pretrain": ("training:pretrain", "train a model on a corpus"),
     "train": ("training:train", "improve a model by reinforcement learning on a mixture of rewards"),
+    "learn": ("training:learn", "improve a model on logged preferences or scores, without sampling"),
     "chat": ("chat:chat", "talk to a model"),
     "generate": ("talking:generate", "reply to each line of a file"),
     "simulate": ("talking:simulate", "let one or two models talk to each other"),

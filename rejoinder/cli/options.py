@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 import tyro
 
 from rejoinder.errors import RejoinderError
-from rejoinder.settings.base import Settings, non_defaults
+from rejoinder.settings.base import Settings, TableFormat, non_defaults
 from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.decoding import Decoding
 from rejoinder.settings.overrides import assignments, read_toml, tidied
@@ -25,6 +25,8 @@ Reading = Flat[CorpusSettings]
 Device = Annotated[str, tyro.conf.arg(help="auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, tyro.conf.arg(help="Replace an existing result.")]
 Json = Annotated[bool, tyro.conf.arg(help="Print one JSON object, for programs.")]
+Table = Annotated[TableFormat | None, tyro.conf.arg(help="Print only the figures, as a table of this kind.")]
+Seeds = Annotated[tuple[int, ...], tyro.conf.arg(help="Repeat it all with each of these seeds.")]
 OtherCorpus = Annotated[str | None, tyro.conf.arg(help="By default, the corpus recorded in the model.")]
 ModelPath = Annotated[
     tyro.conf.Positional[Path], tyro.conf.arg(metavar="MODEL", help="A model's directory, or hf:NAME.")

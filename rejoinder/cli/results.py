@@ -2,10 +2,10 @@
 
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from rejoinder.evaluation.glossary import SECTIONS, Figure, caveats
+from rejoinder.evaluation.glossary import Figure, caveats, sections
+from rejoinder.evaluation.tables import figure_rows, names_of
 from rejoinder.metrics.diversity import variety_rows
 from rejoinder.runtime.terminal import table
 
@@ -17,22 +17,20 @@ Entry = dict[str, Any]
 def comparison(results: dict[str, Any], brief: bool = False) -> str:
     """`brief` keeps the headline figures, unless there are published ones to set the rest beside."""
     models = results["models"]
-    paths = [Path(model["model"]) for model in models]
-    names = (
-        [path.name for path in paths]
-        if len({path.name for path in paths}) == len(paths)
-        else list(map(str, paths))
-    )
+    names = names_of(models)
     published = any(model.get("published") for model in models)
-    parts = ["\n".join([*_heading(results), *caveats(results)]), _figures(models, names, brief, published)]
+    parts = ["\n".join([*_heading(results), *caveats(results)]), _figures(results, names, brief, published)]
     if len(models) > 1:
         parts[-1] += f"\nAgainst {names[0]}, by paired bootstrap over dialogues: * p < 0.05, ** p < 0.001."
     if published:
         parts[-1] += (
             "\nIn brackets: the published figure, from the paper's own tokeniser, vectors, judge and data."
         )
+    if groups := results.get("over_seeds"):
+        heading, *rows = figure_rows(results, groups)
+        parts.append(table([["Mean ± standard deviation over seeds", *heading[1:]], *rows]))
     if not brief:
-        rows = _rows(models, lambda model, figure: _number(model["unseen"].get(figure.key), figure))
+        rows = _rows(results, lambda model, figure: figure.shown(model["unseen"].get(figure.key)))
         parts.append(table([[f"On the {results['unseen_pairs']:,} pairs not in train", *names], *rows]))
     for name, model in zip(names, models, strict=True):
         if not brief or "labels_beam" in model.get("published", {}):
@@ -64,7 +62,7 @@ def _heading(results: dict[str, Any]) -> Iterator[str]:
             f"The judge is {judge['accuracy']:.3f} accurate on {source} replies; always giving the commonest "
             f"{judge['label_set']} scores {judge['majority']:.3f}."
         )
-    if "runs" in results:
+    if "beam" in results:
         yield f"Sampled: the mean of {results['runs']} runs. Beam: {results['beam']} wide."
         yield f"Word vectors: {results['vectors']}."
     if "openers" in results:
@@ -76,11 +74,11 @@ def _heading(results: dict[str, Any]) -> Iterator[str]:
         yield f"Self-play starts from {results['openers']:,} first turns {kind}."
 
 
-def _rows(models: list[Entry], cell: Any, wanted: Any = lambda figure: True) -> list[list[str]]:
-    rows = []
-    for title, figures in SECTIONS.items():
+def _rows(results: dict[str, Any], cell: Any, wanted: Any = lambda figure: True) -> list[list[str]]:
+    rows, models = [], results["models"]
+    for title, figures in sections(results).items():
         section = [
-            [f"  {figure.title}", *(cell(model, figure) for model in models)]
+            [f"  {figure.title}{figure.arrow}", *(cell(model, figure) for model in models)]
             for figure in figures
             if wanted(figure)
         ]
@@ -89,16 +87,22 @@ def _rows(models: list[Entry], cell: Any, wanted: Any = lambda figure: True) -> 
     return rows
 
 
-def _figures(models: list[Entry], names: list[str], brief: bool, published: bool) -> str:
+def _figures(results: dict[str, Any], names: list[str], brief: bool, published: bool) -> str:
+    models = results["models"]
+
     def cell(model: Entry, figure: Figure) -> str:
         if model.get(figure.key) is None:
             return "-  "
-        text, p = _number(model[figure.key], figure), model["p_values"].get(figure.key, 1)
+        text, p = figure.shown(model[figure.key]), model["p_values"].get(figure.key, 1)
         if not brief and figure.key in model["intervals"]:
-            text += " [{}, {}]".format(*(_number(end, figure) for end in model["intervals"][figure.key]))
+            text += " [{}, {}]".format(*map(figure.shown, model["intervals"][figure.key]))
         if (theirs := model.get("published", {}).get(figure.key)) is not None:
-            text += f" ({_number(theirs, figure)})"
-        return text + ("**" if p < 0.001 else "* " if p < 0.05 else "  ")
+            text += f" ({figure.shown(theirs)})"
+        return (
+            "†" * (figure.key in model.get("trained_on", ()))
+            + text
+            + ("**" if p < 0.001 else "* " if p < 0.05 else "  ")
+        )
 
     def wanted(figure: Figure) -> bool:
         return (
@@ -108,13 +112,9 @@ def _figures(models: list[Entry], names: list[str], brief: bool, published: bool
     return table(
         [
             ["" if brief else "With 95% intervals", *(f"{name}  " for name in names)],
-            *_rows(models, cell, wanted),
+            *_rows(results, cell, wanted),
         ]
     )
-
-
-def _number(value: float | None, figure: Figure) -> str:
-    return "-" if value is None else f"{value:.{figure.digits}f}"
 
 
 def _by_label(name: str, model: Entry) -> Iterator[str]:

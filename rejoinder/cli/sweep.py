@@ -79,18 +79,24 @@ def sweep(
 
 
 def _print(results: dict[str, Any], out: Path) -> None:
-    from rejoinder.evaluation.ranking import ranking_rows
+    from rejoinder.evaluation.ranking import NOTHING_WON, ranking_rows
 
     corpus = "starter (synthetic and model-written)" if results["corpus"] == "starter" else results["corpus"]
     seeds = f": the mean of {count} seeds, and their range" if (count := len(results["seeds"])) > 1 else ""
     say("", f"{corpus}, {results['split']} split{seeds}.", "", table(ranking_rows(results)))
     say(f"Ranked by {', '.join(results['rank_by'])}.")
+    say(
+        "In brackets are 95% intervals."
+        + " † marks a figure that was also rewarded." * bool(results["trained_on"])
+    )
     say("A mixture is on the Pareto front if no other is as good on all of these and better on one.")
     for mixture in results["mixtures"]:
         for trial in mixture["trials"]:
             if trial["status"] != "finished":
                 say(f"{trial['name']} {trial['status']}: {trial['cause']}")
-    if chosen := results["chosen"]:
+    if results["chosen"] and not results["won"]:
+        say("", NOTHING_WON, f"The curves are in {quoted(out / 'report.html')}.")
+    elif chosen := results["chosen"]:
         model = quoted(out / chosen["model"])
         say("", "To train the chosen mixture:", f"  {chosen['command']}", "", "Next:")
         say(f"  rejoinder evaluate {quoted(out / 'start')} {model}", f"  rejoinder chat {model}")

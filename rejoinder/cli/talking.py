@@ -16,11 +16,13 @@ from rejoinder.cli.options import (
     OtherCorpus,
     Overwrite,
     Reading,
+    Rewards,
     checked,
     for_reranking,
     typed,
 )
 from rejoinder.cli.output import corpora_of, json_lines_file, say, say_json, write_records
+from rejoinder.errors import RejoinderError
 from rejoinder.settings.base import Seeded
 from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.simulate import SimulateSettings
@@ -34,6 +36,8 @@ def generate(
     out: Path | None = None,
     decoding: Flat[Decoding] = SAMPLE,
     seed: int = 0,
+    samples: int = 1,
+    reward: Rewards = (),
     corpus: OtherCorpus = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
@@ -45,17 +49,33 @@ def generate(
         input: Lines such as {"context": ["Any plans?"], "act": "question"}; the act is optional.
         out: Gets each line back, in order, with a "reply". By default, standard output.
         seed: Decides the samples.
+        samples: Draw this many replies to each line, and add them as "replies". With --reward, write the
+            best and the worst as a preference pair instead.
     """
     decoding, seed = checked(decoding), Seeded.of({"seed": seed}).seed
+    if not 1 + bool(reward) <= samples <= 1000 or (samples > 1 and decoding.decode != "sample"):
+        raise RejoinderError(
+            "--samples is from 1 to 1,000; above 1 it needs --decode sample, and --reward needs it above 1."
+        )
     from rejoinder.jobs.scoring import answer
     from rejoinder.runtime.terminal import log
     from rejoinder.storage.model import load_model
     from rejoinder.storage.provenance import ModelCorpus
 
-    source = ModelCorpus(load_model(model, device), corpus, for_reranking(corpus, reading, decoding))
-    with json_lines_file(out, overwrite, ("reply",), input, *corpora_of(model, corpus)) as handle:
-        count = write_records(answer(source, input, decoding, seed), handle)
-    log.info("Replied to %s lines.", f"{count:,}")
+    source = ModelCorpus(
+        load_model(model, device),
+        corpus,
+        typed(reading) if reward else for_reranking(corpus, reading, decoding),
+    )
+    with json_lines_file(
+        out,
+        overwrite,
+        ("chosen", "score_chosen") if reward else ("reply",),
+        input,
+        *corpora_of(model, corpus),
+    ) as handle:
+        count = write_records(answer(source, input, decoding, seed, samples, reward), handle)
+    log.info("Wrote %s pairs." if reward else "Replied to %s lines.", f"{count:,}")
 
 
 def simulate(
@@ -75,7 +95,7 @@ def simulate(
     """Let a model talk to itself or to a partner. MODEL, as speaker B, answers the opener.
 
     Args:
-        partner: Speaker A: another model's directory, or file.py:function from the turns so far to the next.
+        partner: Speaker A: a model's folder, hf:NAME, api:NAME, or file.py:function of the turns so far.
         out: A dialogue file to write, with each turn's reward terms and each dialogue's stop reason.
         openers: A text file with one first turn a line; by default they come from the corpus.
         show: How many transcripts to print.

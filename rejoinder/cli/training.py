@@ -1,4 +1,4 @@
-"""`run`, `pretrain` and `train`."""
+"""`run`, `pretrain`, `train` and `learn`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,17 +16,20 @@ from rejoinder.cli.options import (
     Overwrite,
     Reading,
     Rewards,
+    Seeds,
     Sets,
+    checked,
     merged,
     typed,
 )
 from rejoinder.cli.output import quoted, say, say_json
-from rejoinder.errors import Collapsed
+from rejoinder.errors import Collapsed, RejoinderError
+from rejoinder.settings.learn import LearnSettings
 from rejoinder.settings.overrides import assignments
 from rejoinder.settings.pretrain import PretrainSettings, Size
 from rejoinder.settings.train import TrainSettings
 
-_PRETRAIN, _TRAIN = PretrainSettings(), TrainSettings()
+_PRETRAIN, _TRAIN, _LEARN = PretrainSettings(), TrainSettings(), LearnSettings()
 
 
 def run(
@@ -37,6 +40,7 @@ def run(
     sets: Sets = (),
     size: Size | None = None,
     seed: int | None = None,
+    seeds: Seeds = (),
     max_tokens: int | None = None,
     context_turns: int | None = None,
     device: Device = "auto",
@@ -72,6 +76,7 @@ def run(
         device=device,
         overwrite=overwrite,
         seed=seed,
+        seeds=seeds,
         max_tokens=max_tokens,
         context_turns=context_turns,
     )
@@ -107,15 +112,20 @@ def pretrain(
     """
     settings, _ = merged(settings, config, sets)
     from rejoinder.jobs.pretrain import pretrain
+    from rejoinder.reports.dashboard import kept_figures
 
-    pretrain(corpus, out, settings, reading=reading, init=init, device=device, overwrite=overwrite)
-    say(f"Saved {out}. Next:", f"  rejoinder chat {quoted(out)}", f"  rejoinder evaluate {quoted(out)}")
+    model = pretrain(corpus, out, settings, reading=reading, init=init, device=device, overwrite=overwrite)
+    unit = "a token of its own" if model.card.base else "a word"
+    perplexity = kept_figures(out, model.card).get("perplexity", float("nan"))
+    say(f"Saved {out}. Its validation perplexity is {perplexity:.2f} {unit}. Next:")
+    say(f"  rejoinder chat {quoted(out)}", f"  rejoinder evaluate {quoted(out)}")
 
 
 def train(
     model: ModelPath,
     out: Path,
     settings: Flat[TrainSettings] = _TRAIN,
+    seeds: Seeds = (),
     corpus: OtherCorpus = None,
     sets: Sets = (),
     config: Config = None,
@@ -130,10 +140,42 @@ def train(
     """
     settings, named = merged(settings, config, sets)
     settings.refuse_idle(named)
-    from rejoinder.jobs.train import train
+    from rejoinder.jobs.train import train, train_each_seed
 
+    if seeds:
+        if "seed" in named:
+            raise RejoinderError("Give --seed or --seeds, not both.")
+        options = {"corpus": corpus, "reading": typed(reading), "device": device, "overwrite": overwrite}
+        folders = " ".join(
+            quoted(each.directory) for each in train_each_seed(model, out, settings, seeds, **options)
+        )
+        return say(
+            f"Saved a model for each seed in {out}. Next:", f"  rejoinder evaluate {quoted(model)} {folders}"
+        )
     tuned = train(
         model, out, settings, corpus=corpus, reading=typed(reading), device=device, overwrite=overwrite
     )
     say(f"Saved {out}, from update {tuned.card.steps_kept} of {settings.steps}. Next:")
     say(f"  rejoinder evaluate {quoted(model)} {quoted(out)}", f"  tensorboard --logdir {quoted(out)}")
+
+
+def learn(
+    model: ModelPath,
+    logs: Path,
+    out: Path,
+    settings: Flat[LearnSettings] = _LEARN,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Improve a model on logged conversations: preference pairs, or replies with scores.
+
+    Args:
+        logs: JSON Lines with "prompt", "chosen" and "rejected", or dialogues whose replies have a "reward".
+        out: The new model's folder.
+    """
+    settings = checked(settings)
+    from rejoinder.jobs.learn import learn
+
+    tuned = learn(model, logs, out, settings, device=device, overwrite=overwrite)
+    say(f"Saved {out}, from update {tuned.card.steps_kept} of {settings.steps}. Next:")
+    say(f"  rejoinder evaluate {quoted(model)} {quoted(out)}")

@@ -18,7 +18,7 @@ from torch import Tensor
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.splitting import bare_dialogues, bare_spellings
-from rejoinder.corpora.tokeniser import is_word
+from rejoinder.corpora.tokeniser import is_word, tokenise
 from rejoinder.corpora.utterances import END, PAD, TURN_LIMIT, Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.runtime.devices import indices_on
@@ -39,6 +39,11 @@ class Batch(NamedTuple):
 
 def digests(values: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(blake2b(value, digest_size=8).digest() for value in values), "<i8")
+
+
+def pair_digests(pairs: Iterable[tuple[str, str]]) -> np.ndarray:
+    """What `Examples.pairs` would be for these texts of a turn and its reply."""
+    return digests(b"\n".join(b"".join(bare_spellings(tokenise(text))) for text in pair) for pair in pairs)
 
 
 class Examples:

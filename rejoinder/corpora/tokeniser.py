@@ -8,6 +8,7 @@ Angle brackets are always tokens of their own, so no text can spell a special to
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import chain
 
 import regex
@@ -83,6 +84,7 @@ def may_contract(before: str, after: str) -> bool:
     return before == "'" or after in ("'", "n't")
 
 
+@lru_cache(maxsize=1 << 17)
 def is_word(token: str) -> bool:
     """False for punctuation; true for words, numbers, addresses and emoji."""
     return token not in _EMOTICONS and _IS_WORD.search(token) is not None

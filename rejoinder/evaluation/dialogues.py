@@ -14,6 +14,14 @@ from rejoinder.rewards.mixture import Mixture
 from rejoinder.storage.model import Model
 
 
+def chat_messages(texts: Sequence[str], last: str = "assistant") -> list[dict[str, str]]:
+    """Alternating turns as other libraries want them, ending with the role `last`."""
+    roles = (last, "user" if last == "assistant" else "assistant")
+    return [
+        {"role": roles[(len(texts) - 1 - place) % 2], "content": text} for place, text in enumerate(texts)
+    ]
+
+
 def scored_dialogues(
     model: Model,
     speakers: Sequence[Partner],

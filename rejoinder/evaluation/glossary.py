@@ -1,57 +1,135 @@
-"""What each figure of an evaluation is called, and the order in which they are shown."""
+"""What each figure of an evaluation is called and means, and the order in which they are shown."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+REWARD = "reward/"
+"""Before the name of a reward that is reported as a figure."""
+
 
 class Figure(NamedTuple):
     key: str
     title: str
+    meaning: str
+    better: int = 1
+    """1 if higher is better, -1 if lower is, and 0 if neither."""
     digits: int = 3
     headline: bool = False
+    rewarded_by: tuple[str, ...] = ()
+    """The rewards that pay for this very measure."""
+
+    @property
+    def arrow(self) -> str:
+        return {1: " ↑", -1: " ↓", 0: ""}[self.better]
+
+    def shown(self, value: float | None, sign: str = "") -> str:
+        """A collapsed model's perplexity can have eighteen digits."""
+        if value is None:
+            return "-"
+        return f"{value:{sign}.{self.digits}f}" if abs(value) < 1e6 else f"{value:{sign}.2e}"
 
 
-def _both(key: str, title: str, digits: int = 3, headline: tuple[str, ...] = ()) -> list[Figure]:
-    return [Figure(f"{key}_{way}", f"{title}, {way}", digits, way in headline) for way in ("sampled", "beam")]
+def _both(figure: Figure, *headline: str) -> list[Figure]:
+    return [
+        figure._replace(key=f"{figure.key}_{way}", title=f"{figure.title}, {way}", headline=way in headline)
+        for way in ("sampled", "beam")
+    ]
 
+
+_MATCH = Figure("context_match", "context match", "How often a reply picks its own context out of ten")
+_DISTINCT = [Figure(f"distinct_{n}", f"distinct-{n}", f"Distinct {n}-grams over tokens") for n in (1, 2)]
+_TOKENS = Figure("tokens", "tokens a reply", "Words and punctuation marks", 0, 1, rewarded_by=("length",))
+_TURNS = "Replies before one is dull or repeats "
+_NEAR = "Nearness to the real reply, by word vectors"
+SELF_PLAY = "Greedy self-play"
 
 SECTIONS: dict[str, list[Figure]] = {
     "Likelihood": [
-        Figure("perplexity", "perplexity", 2, True),
-        Figure("unknown_rate", "unknown-word rate", 4, True),
+        Figure("perplexity", "perplexity", "Surprise at each word of the real replies", -1, 2, True),
+        Figure("unknown_rate", "unknown-word rate", "Real words that the model lacks", 0, 4, True),
     ],
     "Control": [
-        *_both("control", "control", headline=("sampled", "beam")),
-        Figure("control_any", "control, any label", headline=True),
-        *_both("macro_f1", "macro-F1", headline=("sampled",)),
+        *_both(
+            Figure("control", "control", "Replies judged to have the real reply's label, when asked for it"),
+            "sampled",
+            "beam",
+        ),
+        Figure(
+            "control_any", "control, any label", "The same, asking for every label everywhere", headline=True
+        ),
+        *_both(Figure("macro_f1", "macro-F1", "Control, with every label counting alike"), "sampled"),
     ],
     "Relevance": [
-        *_both("nist", "NIST", 4),
-        *_both("bleu", "BLEU", 2),
-        *_both("average", "embedding average", 4),
-        *_both("greedy", "embedding greedy", 4),
-        *_both("extrema", "embedding extrema", 4),
-        *_both("context_match", "context match", headline=("sampled",)),
+        *_both(Figure("nist", "NIST", "Rare n-grams shared with the real reply", digits=4)),
+        *_both(Figure("bleu", "BLEU", "N-grams shared with the real reply", digits=2)),
+        *(
+            f
+            for kind in ("average", "greedy", "extrema")
+            for f in _both(Figure(kind, f"embedding {kind}", _NEAR, digits=4))
+        ),
+        *_both(_MATCH, "sampled"),
     ],
     "Diversity": [
-        *_both("distinct_1", "distinct-1"),
-        *_both("distinct_2", "distinct-2", headline=("sampled",)),
-        *_both("phrase_share", "worst label's commonest three words", headline=("sampled",)),
-        *_both("label_distinct_2", "worst label's distinct-2, of real", headline=("sampled",)),
-        *_both("tokens", "tokens a reply", 1),
+        *_both(_DISTINCT[0]),
+        *_both(_DISTINCT[1], "sampled"),
+        *_both(
+            Figure(
+                "phrase_share",
+                "stock phrase",
+                "The worst label's replies that hold its commonest three words",
+                -1,
+                rewarded_by=("catchphrase",),
+            ),
+            "sampled",
+        ),
+        *_both(
+            Figure(
+                "label_distinct_2",
+                "label's distinct-2",
+                "The worst label's, as a share of real replies'",
+                rewarded_by=("overuse",),
+            ),
+            "sampled",
+        ),
+        *_both(_TOKENS),
     ],
-    "Greedy self-play": [
-        Figure("turns_strict", "turns, strict rule", 2, True),
-        Figure("turns_li", "turns, Li's rule", 2, True),
-        Figure("distinct_1", "distinct-1"),
-        Figure("distinct_2", "distinct-2", headline=True),
-        Figure("reuse", "reuse", headline=True),
-        Figure("context_match", "context match", headline=True),
-        Figure("dull_rate", "dull replies", headline=True),
-        Figure("tokens", "tokens a reply", 1, True),
+    SELF_PLAY: [
+        Figure(
+            "turns_strict",
+            "turns, strict rule",
+            _TURNS + "any earlier turn",
+            1,
+            2,
+            True,
+            ("turn-repetition",),
+        ),
+        Figure(
+            "turns_li", "turns, Li's rule", _TURNS + "its speaker's last", 1, 2, True, ("turn-repetition",)
+        ),
+        _DISTINCT[0],
+        _DISTINCT[1]._replace(headline=True),
+        Figure("reuse", "reuse", "Replies that also occur in another dialogue", -1, 3, True, ("reuse",)),
+        _MATCH._replace(headline=True),
+        Figure(
+            "dull_rate", "dull replies", 'Replies such as "I don\'t know"', -1, 3, True, ("stock-phrases",)
+        ),
+        _TOKENS._replace(headline=True),
     ],
 }
+FIGURES = {figure.key: figure for figures in SECTIONS.values() for figure in figures}
+
+
+def figure_named(key: str) -> Figure:
+    name = key.removeprefix(REWARD)
+    return FIGURES.get(key) or Figure(
+        key, name, "Its mean on sampled replies", headline=True, rewarded_by=(name,)
+    )
+
+
+def sections(results: Mapping[str, Any]) -> dict[str, list[Figure]]:
+    """With the user's own figures first."""
+    return {"Rewards": [figure_named(REWARD + name) for name in results.get("rewards", ())]} | SECTIONS
 
 
 def caveats(results: Mapping[str, Any]) -> list[str]:
@@ -74,4 +152,6 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
             "for one unknown token in place of each word that it lacks; the others must spell the text as "
             "it is written."
         )
+    if any(model.get("trained_on") for model in results["models"]):
+        lines.append("† marks a figure that the model was also rewarded for, and so may have gamed.")
     return lines

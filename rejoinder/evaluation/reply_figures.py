@@ -169,6 +169,7 @@ def _any_label(
         (asked == judged).reshape(-1, labels).sum(1), (asked != ABSENT).reshape(-1, labels).sum(1)
     )
     figures.measures["control_any"] = measure.grouped(test_set.dialogues[rows])
+    figures.plain["any_label_replies"] = len(replies)
     figures.plain |= _variety("any", asked, [model.vocabulary.spell(replies)], real, test_set)
     figures.plain |= _by_label("any", asked, judged, test_set)
     unseen = np.repeat(test_set.unseen[rows], labels)

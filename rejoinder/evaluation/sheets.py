@@ -71,11 +71,11 @@ def export_sheet(
         sheet_file.write("\ufeff")  # Excel reads UTF-8 only after a byte-order mark.
         writer = csv.writer(sheet_file)
         writer.writerow(
-            [_ID, "context", "reply", naturalness, _inert(f"{_ACT} ({' / '.join(solution.labels)})")]
+            [_ID, "context", "reply", naturalness, inert(f"{_ACT} ({' / '.join(solution.labels)})")]
         )
         for name, item in solution.items.items():
-            context = "\n".join(f"{'AB'[n % 2]}: {_inert(turn)}" for n, turn in enumerate(item.context))
-            writer.writerow([name, context, _inert(item.reply), "", ""])
+            context = "\n".join(f"{'AB'[n % 2]}: {inert(turn)}" for n, turn in enumerate(item.context))
+            writer.writerow([name, context, inert(item.reply), "", ""])
         json.dump(solution.model_dump(), key_file, indent=1, ensure_ascii=False)
 
 
@@ -86,7 +86,7 @@ def _is_blank_sheet(text: str) -> bool:
     return not any(any(row[3:]) for row in list(csv.reader(io.StringIO(text)))[1:])
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """One line of text that a spreadsheet will not run."""
     return _BEFORE_FORMULA.sub("'", " ".join(text.split()))
 

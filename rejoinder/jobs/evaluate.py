@@ -1,5 +1,6 @@
 """The `evaluate` job: one or several models, on the same examples, before the same judges."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,17 +17,22 @@ from rejoinder.corpora.utterances import UNKNOWN
 from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.errors import RejoinderError
 from rejoinder.evaluation.dialogue_figures import dialogue_figures
+from rejoinder.evaluation.glossary import FIGURES, REWARD, figure_named
 from rejoinder.evaluation.judges import Judges
 from rejoinder.evaluation.reply_figures import Figures, TestSet, reply_figures
+from rejoinder.evaluation.reward_figures import reward_figures
 from rejoinder.evaluation.samples import shown_contexts
+from rejoinder.evaluation.seeds import lineage, over_seeds
 from rejoinder.metrics.bootstrap import interval, paired_p_value
 from rejoinder.metrics.likelihood import perplexity
 from rejoinder.metrics.measure import ratio_of
 from rejoinder.metrics.vectors import WordVectors, fit_vectors, read_vectors
+from rejoinder.rewards.catalogue import Rewards, parse_terms
 from rejoinder.runtime.arguments import checks_arguments, listed
 from rejoinder.runtime.terminal import progress
 from rejoinder.settings.decoding import Decoding
 from rejoinder.settings.evaluate import EvaluateSettings
+from rejoinder.storage.mixtures import build_mixture
 from rejoinder.storage.model import Model, ModelSource, open_model
 from rejoinder.storage.provenance import (
     CorpusSource,
@@ -44,6 +50,7 @@ def evaluate(
     models: ModelSource | Sequence[ModelSource],
     settings: EvaluateSettings | None = None,
     *,
+    rewards: Rewards = (),
     corpus: CorpusSource | None = None,
     reading: Reading = None,
     device: str | torch.device = "auto",
@@ -51,12 +58,13 @@ def evaluate(
     """JSON-ready figures for each model, with 95% intervals, and p-values against the first model.
 
     The corpus is the first model's, unless another is given. Dialogues that any of the models was trained
-    on are left out.
+    on are left out. `rewards` are further figures, for Python objects, which `settings` cannot hold.
     """
     settings = (settings or EvaluateSettings()).changed()
     if not (loaded := [open_model(model, device) for model in listed(models)]):
         raise RejoinderError("Name at least one model to evaluate.")
-    corpus = ModelCorpus(loaded[0], corpus, reading).corpus
+    terms, source = parse_terms([*settings.reward, *listed(rewards)]), ModelCorpus(loaded[0], corpus, reading)
+    corpus = source.corpus
     for model in loaded if settings.split != "train" else ():
         check_traceable(model, corpus, settings.assume_held_out)
     test_set = _test_set(loaded, corpus, settings)
@@ -84,6 +92,8 @@ def evaluate(
         result |= {"openers": len(openers), "openers_unseen": bool(len(unseen))}
     if replies or dialogues:
         test_set.judges.ranker  # noqa: B018 (trained now, so that its progress bar does not cut into this one)
+    mixture = build_mixture(terms, source) if terms else None
+    result |= {"rewards": [term.name for term in terms]} | ({"runs": settings.runs} if terms else {})
     found = [Figures() for _ in loaded]
     with progress("evaluation", len(loaded) * (1 + replies + dialogues), unit="part") as bar:
         for model, figures in zip(loaded, found, strict=True):
@@ -91,6 +101,8 @@ def evaluate(
                 corpus, settings.split, model.vocabulary, model.card.label_set, model.labels, examples.device
             )
             figures.add(_likelihood(model, own, test_set))
+            if mixture:
+                figures.add(reward_figures(model, own, test_set, mixture, loaded[0].labels))
             bar.update()
             if replies:
                 figures.add(reply_figures(model, own, test_set))
@@ -101,7 +113,7 @@ def evaluate(
     result["models"] = [
         _entry(*pair, loaded[0], found[0], settings.seed) for pair in zip(loaded, found, strict=True)
     ]
-    return result | {"samples": _samples(loaded, test_set)}
+    return result | {"over_seeds": over_seeds(result["models"]), "samples": _samples(loaded, test_set)}
 
 
 def _test_set(models: Sequence[Model], corpus: Corpus, settings: EvaluateSettings) -> TestSet:
@@ -176,8 +188,21 @@ def _entry(model: Model, figures: Figures, first_model: Model, first: Figures, s
         and len(measure.rows) == len(first.measures[name].rows)
         and (same_words or name != "perplexity")
     }
+    jobs = (*model.card.earlier_jobs, model.card.job)
+    # A reward that is given twice is numbered.
+    rewarded = {
+        re.sub(r"-\d+$", "", name)
+        for job in jobs
+        for name, term in job.get("terms", {}).items()
+        if term["weight"]
+    }
+    keys = [key for key in (*figures.measures, *figures.plain) if key in FIGURES or key.startswith(REWARD)]
     return {
         "model": str(model.directory),
+        **lineage(model.card),
+        "trained_on": [
+            key for key in keys if rewarded & set(figure_named(re.sub(r"-\d+$", "", key)).rewarded_by)
+        ],
         "collapse": model.card.collapse,
         "same_vocabulary": same_words,
         "word_level": isinstance(model.vocabulary, WordVocabulary),

@@ -22,9 +22,11 @@ class Request(NamedTuple):
     act: str | None
 
 
-def read_requests(lines: Lines, model: Model, with_reply: bool = False) -> Iterator[list[Request]]:
+def read_requests(
+    lines: Lines, model: Model, with_reply: bool = False, copies: int = 1
+) -> Iterator[list[Request]]:
     """In batches, from a JSON Lines file or from records. `with_reply` also takes whole dialogues, and turns
-    each into one request a reply."""
+    each into one request a reply. Batches are smaller if each request will be used in several `copies`."""
     from_file = isinstance(lines, str | Path)
     numbered = (
         read_json_lines(Path(lines).expanduser())
@@ -48,7 +50,7 @@ def read_requests(lines: Lines, model: Model, with_reply: bool = False) -> Itera
         size += sum(
             TURN_CHARACTERS + len(turn) for turn in (*request.history, str(request.record.get("reply")))
         )
-        if len(batch) == BATCH or size > BATCH_CHARACTERS:
+        if len(batch) * copies >= BATCH or size * copies > BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0
     if batch:

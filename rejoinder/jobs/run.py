@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ def run(
     changes: Mapping[str, Any] | None = None,
     reward: str | Sequence[str] = (),
     size: Size | None = None,
+    seeds: Sequence[int] = (),
     reading: CorpusSettings | None = None,
     device: str | torch.device = "auto",
     overwrite: bool = False,
@@ -51,7 +53,8 @@ def run(
     """Returns the evaluation, which is also left in `out`/results.json, beside one model for each stage.
 
     `changes` sets one stage's setting, as in {"tuned.steps": 100}; `shared` ones, such as `seed`, go to
-    every stage that has them; `reward` replaces the last stage's mixture.
+    every stage that has them; `reward` replaces the last stage's mixture. With `seeds`, every stage is
+    run with each.
     """
     ranks.join(where := choose_device(str(device)))
     corpus = open_corpus(corpus, reading or CorpusSettings())
@@ -66,6 +69,10 @@ def run(
     if reward:
         plan = _with_reward(plan, listed(reward))
     plan = _checked(plan, corpus, labels, where)
+    if seeds:
+        if "seed" in shared:
+            raise RejoinderError("Give --seed or --seeds, not both.")
+        plan = _for_each_seed(plan, seeds)
     for split in ("train", "validation", plan.evaluate.split):
         check_split(corpus, split)
     out = Path(out or Path("runs") / f"{plan.name}-{Path(corpus.name).name.partition('.')[0]}").expanduser()
@@ -112,6 +119,14 @@ def _with_reward(plan: Recipe, reward: Sequence[str]) -> Recipe:
     return replace(
         plan, stages=(*plan.stages[:-1], replace(last, settings=last.settings.changed(reward=reward)))
     )
+
+
+def _for_each_seed(plan: Recipe, seeds: Sequence[int]) -> Recipe:
+    stages = []
+    for seed, stage in product(dict.fromkeys(seeds), plan.stages):
+        source = f"{stage.source},seed={seed}" if isinstance(stage.settings, TrainSettings) else stage.source
+        stages.append(Stage(f"{stage.name},seed={seed}", stage.settings.changed(seed=seed), source))
+    return replace(plan, stages=tuple(stages))
 
 
 def _checked(plan: Recipe, corpus: Corpus, labels: tuple[str, ...], device: torch.device) -> Recipe:
@@ -169,14 +184,15 @@ def _evaluated(
 ) -> dict[str, Any]:
     job = {
         "weights": {name: model.card.files[WEIGHTS] for name, model in models.items()},
-        "settings": asdict(plan.evaluate),
+        "settings": plan.evaluate.record(),
+        "rewards": [term.source for term in parse_terms(plan.evaluate.reward)],
     }
     if (stored := read_record(out / RESULTS)).get("job") == job:
         log.info("%s is already finished; these are its results.", out)
         return stored
     results = evaluate(list(models.values()), plan.evaluate, corpus=corpus, reading=reading)
     for name, entry in zip(models, results["models"], strict=True):
-        entry |= {"stage": name, "published": plan.published.get(name, {})}
+        entry |= {"stage": name, "published": plan.published.get(name.partition(",")[0], {})}
     results = {"recipe": plan.name, **results, "job": job}
     # First, because stored results mark the evaluation as done.
     log_evaluation(results)

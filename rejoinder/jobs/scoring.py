@@ -1,12 +1,14 @@
 """The `generate` and `score` jobs: a reply to each line of a file, or the rewards of each line's reply."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
 from math import isnan
 from typing import Any
 
 import torch
 
 from rejoinder.errors import RejoinderError
+from rejoinder.evaluation.dialogues import chat_messages
 from rejoinder.jobs.requests import Lines, read_requests
 from rejoinder.rewards.catalogue import Rewards, parse_terms
 from rejoinder.runtime.arguments import checks_arguments
@@ -19,18 +21,57 @@ from rejoinder.storage.provenance import CorpusSource, ModelCorpus, Reading
 
 
 def answer(
-    source: ModelCorpus, lines: Lines, decoding: Decoding = SAMPLE, seed: int = 0
+    source: ModelCorpus,
+    lines: Lines,
+    decoding: Decoding = SAMPLE,
+    seed: int = 0,
+    samples: int = 1,
+    rewards: Rewards = (),
 ) -> Iterator[dict[str, Any]]:
-    """Each record, in order, with a "reply", and with the label that the model chose if it asked for none."""
-    model, random = source.model, random_for(seed, "answers")
+    """Each record, in order, with a "reply", and with the label that the model chose if it asked for none.
+
+    Several `samples` are all under "replies". With `rewards`, a record is instead a preference pair of its
+    best and worst sample, and is left out if they tie.
+    """
+    model, random, mixture = source.model, random_for(seed, "answers"), None
     backward = backward_model(source) if decoding.rerank else None
-    for batch in read_requests(lines, model):
-        histories, acts = [request.history for request in batch], [request.act for request in batch]
-        for request, (reply, label) in zip(
-            batch, model.replies(histories, acts, decoding, random, backward), strict=True
+    for batch in read_requests(lines, model, copies=samples):
+        histories = [request.history for request in batch]
+        firsts, acts = zip(
+            *model.replies(histories, [request.act for request in batch], decoding, random, backward),
+            strict=True,
+        )
+        # The other samples take the first one's label, so that they can be compared.
+        again = (
+            [history for history in histories for _ in range(samples - 1)],
+            [act for act in acts for _ in range(samples - 1)],
+        )
+        rest = iter(model.replies(*again, decoding, random))
+        replies = [[first, *(text for text, _ in islice(rest, samples - 1))] for first in firsts]
+        labels = [{model.card.label_set or "act": act} if act else {} for act in acts]
+        if not rewards:
+            for request, label, texts in zip(batch, labels, replies, strict=True):
+                several = {"replies": texts} if samples > 1 else {}
+                yield request.record | (label if request.act is None else {}) | {"reply": texts[0]} | several
+            continue
+        mixture, context = (
+            mixture or build_mixture(parse_terms(rewards), source),
+            model.context(histories, acts),
+        )
+        scored = mixture(
+            context.repeat(samples), model.vocabulary.encode(chain.from_iterable(replies), context.device)
+        )
+        for history, label, texts, totals in zip(
+            histories, labels, replies, scored.total.view(-1, samples), strict=True
         ):
-            chosen = {model.card.label_set or "act": label} if label and request.act is None else {}
-            yield request.record | chosen | {"reply": reply}
+            if totals.max() > totals.min():
+                best, worst = (chat_messages([texts[place]]) for place in (totals.argmax(), totals.argmin()))
+                pair = {"prompt": chat_messages([*history, ""])[:-1], "chosen": best, "rejected": worst}
+                yield (
+                    pair
+                    | label
+                    | {"score_chosen": totals.max().item(), "score_rejected": totals.min().item()}
+                )
 
 
 @checks_arguments

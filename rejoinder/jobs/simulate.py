@@ -8,7 +8,7 @@ import torch
 from rejoinder.agents.partners import script_of
 from rejoinder.corpora.tokeniser import tokenise
 from rejoinder.errors import RejoinderError
-from rejoinder.evaluation.dialogues import scored_dialogues
+from rejoinder.evaluation.dialogues import chat_messages, scored_dialogues
 from rejoinder.jobs.environments import PartnerSource, open_partner, speaker_for
 from rejoinder.rewards.catalogue import parse_terms
 from rejoinder.rewards.mixture import Mixture
@@ -69,7 +69,7 @@ def simulate(
     precision = precision_for(count, settings.precision)
     with progress("simulation", count, unit="dialogue") as bar:
         for first in range(0, len(batches), ranks.count()):
-            records = []
+            records: list[dict[str, Any]] = []
             for start in batches[first + ranks.rank() :][:1]:
                 texts = [firsts[index % len(firsts)] for index in range(start, min(start + size, count))]
                 with mixed_precision(model.policy.device, precision):
@@ -78,6 +78,9 @@ def simulate(
                 records = [
                     {"id": str(number), **dialogue} for number, dialogue in enumerate(played, start + 1)
                 ]
+            for record in records:  # the model is the assistant
+                texts = [turn["text"] for turn in record["turns"]]
+                record["messages"] = chat_messages(texts, ("assistant", "user")[len(texts) % 2])
             for part in ranks.gather(records):
                 yield from part
                 bar.update(len(part))

@@ -14,14 +14,15 @@ from typing import Any
 
 from rejoinder.errors import RejoinderError
 from rejoinder.evaluation.judges import Judges
-from rejoinder.evaluation.ranking import measuring, objectives, ranked
+from rejoinder.evaluation.ranking import has_a_winner, measuring, objectives, ranked
 from rejoinder.jobs.environments import open_partner, partner_fingerprint
 from rejoinder.jobs.sweep_grid import Axis, points, read_axes, train_command
 from rejoinder.jobs.sweep_trial import EVALUATION, START, Trial
 from rejoinder.jobs.sweep_workers import log_of, run_trials, seats
 from rejoinder.jobs.train import check_training
-from rejoinder.reports.dashboard import PROJECTOR_FILES
+from rejoinder.reports.dashboard import PROJECTOR_FILES, remove_summaries
 from rejoinder.reports.page import REPORT, write_report
+from rejoinder.rewards.catalogue import parse_terms
 from rejoinder.runtime.arguments import checks_arguments
 from rejoinder.runtime.files import read_record, remove, write_json, write_together
 from rejoinder.runtime.outputs import CARD, JOB, RUN, SWEEP, event_files, purpose, refuse_inside
@@ -76,7 +77,9 @@ def sweep(
     source.data.split("validation")
     _claim(out, job := _job(source, axes, training), source.model, overwrite)
     with locked(out):
-        start = Trial(str(out / START), None, measuring(keys, settings), corpus, source.overrides)
+        measures = measuring(keys, settings)
+        sources = [term.source for term in parse_terms(measures.reward)]
+        start = Trial(str(out / START), None, measures, corpus, source.overrides, sources)
         _share_helpers(out, source, axes, start.measuring)
         start.run(device)
         shown = list(dict.fromkeys([*keys, "perplexity"]))
@@ -114,6 +117,11 @@ def sweep(
             "seeds": seeds,
         }
         results |= {"rank_by": keys, "start": first["figures"], "mixtures": mixtures, "chosen": chosen}
+        marked = {
+            key for mixture in mixtures for trial in mixture["trials"] for key in trial.get("trained_on", ())
+        }
+        results |= {"start_intervals": first["intervals"], "trained_on": sorted(marked)}
+        results["won"] = has_a_winner(results)
         done = [trial.directory for trial in (start, *trials.values()) if trial.outcome()]
         weights = {folder.name: read_card(folder).files[WEIGHTS] for folder in done}
         write_json(out / SWEEP, results | {"job": job, "weights": weights})
@@ -168,6 +176,7 @@ def _remove_trials(out: Path) -> None:
             names = (*FILES, *PROJECTOR_FILES, EVALUATION, JOB, CHECKPOINT, LOCK)
             for path in [*(folder / name for name in names), *event_files(folder), log_of(folder)]:
                 remove(path)
+            remove_summaries(folder)
             for emptied in (folder / "projector", folder):
                 with suppress(OSError):
                     emptied.rmdir()
@@ -176,7 +185,9 @@ def _remove_trials(out: Path) -> None:
 def _share_helpers(out: Path, source: ModelCorpus, axes: Sequence[Axis], measures: EvaluateSettings) -> None:
     """Trains each helper and judge once, on all the cores, unless the starting model has it already."""
     model, homes = source.model, [out / START, source.model.directory]
-    build_mixture([axis.term for axis in axes], source, cache := HelperCache(homes))
+    build_mixture(
+        [*(axis.term for axis in axes), *parse_terms(measures.reward)], source, cache := HelperCache(homes)
+    )
     judges = Judges(source.corpus, model.card.label_set if model.labels else None, homes, model.policy.device)
     if measures.measure != "perplexity":
         _ = judges.ranker
@@ -189,7 +200,10 @@ def _share_helpers(out: Path, source: ModelCorpus, axes: Sequence[Axis], measure
 def _record(trial: Trial, keys: Sequence[str], failures: dict[str, str]) -> dict[str, Any]:
     outcome = trial.outcome() or {"status": "failed", "cause": failures[trial.folder]}
     if "figures" in outcome:
-        outcome["figures"] = {key: outcome["figures"].get(key) for key in keys}
+        entry = outcome["figures"]
+        outcome["figures"] = {key: entry.get(key) for key in keys}
+        outcome["intervals"] = {key: entry["intervals"].get(key) for key in keys}
+        outcome["trained_on"] = [key for key in keys if key in entry["trained_on"]]
         if missing := [key for key, value in outcome["figures"].items() if value is None]:
             outcome = {"status": "failed", "cause": f"The validation split gives no {missing[0]}."}
     return {"name": trial.directory.name, **outcome}

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,8 @@ class Trial(Settings):
     measuring: EvaluateSettings
     corpus: str | None
     reading: dict[str, Any]
+    sources: list[str | None]
+    """Digests of the code of the rewards that it is measured by."""
 
     @property
     def directory(self) -> Path:
@@ -55,7 +57,11 @@ class Trial(Settings):
             write_json(self.directory / EVALUATION, results | self._measured())
 
     def _measured(self) -> dict[str, Any]:
-        return {"settings": asdict(self.measuring), "weights": read_card(self.directory).files[WEIGHTS]}
+        return {
+            "settings": self.measuring.record(),
+            "weights": read_card(self.directory).files[WEIGHTS],
+            "sources": self.sources,
+        }
 
     def outcome(self) -> dict[str, Any] | None:
         """What its folder says became of it, or None if there is work left."""

@@ -1,9 +1,12 @@
 """The `train` job."""
 
+import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -23,17 +26,17 @@ from rejoinder.jobs.environments import (
 )
 from rejoinder.reports.dashboard import log_model
 from rejoinder.rewards.base import Adversary
-from rejoinder.rewards.catalogue import Rewards, parse_terms
+from rejoinder.rewards.catalogue import Rewards, is_built_in, parse_terms
 from rejoinder.rewards.frozen import Frozen
 from rejoinder.rewards.mixture import Term
 from rejoinder.runtime import ranks
 from rejoinder.runtime.arguments import checks_arguments, listed
 from rejoinder.runtime.devices import choose_device
-from rejoinder.runtime.files import checksum
-from rejoinder.runtime.outputs import CARD, refuse_inside
+from rejoinder.runtime.files import checksum, read_record, write_json
+from rejoinder.runtime.outputs import CARD, RUN, refuse_foreign, refuse_inside
 from rejoinder.runtime.seeds import random_for
 from rejoinder.runtime.terminal import log
-from rejoinder.runtime.workspace import workspace
+from rejoinder.runtime.workspace import locked, workspace
 from rejoinder.settings.decoding import SAMPLE
 from rejoinder.settings.train import TrainSettings
 from rejoinder.storage.helper_cache import HelperCache
@@ -43,6 +46,7 @@ from rejoinder.storage.provenance import CorpusSource, ModelCorpus, Reading, tra
 from rejoinder.trainers.collapse import PROMPTS, REFERENCES
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
 
+SEEDS = "one training, several seeds"
 HELD_OUT_OPENERS = 10
 """One opener in so many is kept for validation, where there are enough."""
 
@@ -63,15 +67,17 @@ def train(
 ) -> Model:
     """Improves a model by policy gradient, or resumes doing so, and saves the result in `out`.
 
-    `rewards` and `partner` are for Python objects, which `settings` cannot hold. With `reuse`, a finished
-    result of the same job is returned as it is. If the policy collapses, the best healthy checkpoint is
-    saved and `Collapsed` is raised.
+    `rewards` and `partner` are for Python objects, which `settings` cannot hold. Without any reward, a tuned
+    model carries on with its own mixture. With `reuse`, a finished result of the same job is returned as it
+    is. If the policy collapses, the best healthy checkpoint is saved and `Collapsed` is raised.
     """
     out, settings = Path(out).expanduser(), settings.changed()
     ranks.join(where := choose_device(str(device)))
     start = open_model(model, where)
     if start is model:
         start = replace(start, policy=start.policy.frozen().to(where))  # the caller's stays as it is
+    if not (settings.reward or rewards) and start.card.job.get("terms"):
+        settings = _with_stored_mixture(settings, start)
     terms = parse_terms([*settings.reward, *listed(rewards)], settings.standardise)
     other = open_partner(named, where) if (named := partner or settings.partner) else None
     start = (source := ModelCorpus(start, corpus, reading)).model
@@ -130,6 +136,38 @@ def train(
 
             ranks.first_only(save)
     return _healthy(load_model(out, where, policy=start.policy_class), settings)
+
+
+def train_each_seed(
+    model: ModelSource, out: Path, settings: TrainSettings, seeds: Sequence[int], **options: Any
+) -> list[Model]:
+    """A model for each seed, as `out`/seed=N. Finished ones are kept, and a collapse stops no other."""
+    names = {f"seed={seed}": settings.changed(seed=seed) for seed in seeds}
+    ranks.join(choose_device(options["device"]))
+    refuse_inside(out, [ModelCorpus(open_model(model, "cpu"), options["corpus"], options["reading"]).path])
+    refuse_foreign(out, RUN)
+    if read_record(out / RUN).get("recipe", SEEDS) != SEEDS:
+        raise RejoinderError(f"{out} holds the run of a recipe. Choose another --out.")
+    with locked(out):
+        ranks.first_only(lambda: write_json(out / RUN, {"recipe": SEEDS, "stages": list(names)}))
+        for name, seeded in names.items():
+            with suppress(Collapsed):
+                train(model, out / name, seeded, reuse=True, **options)
+    return [_healthy(load_model(out / name, "cpu"), settings) for name in names]
+
+
+def _with_stored_mixture(settings: TrainSettings, model: Model) -> TrainSettings:
+    """A stored model must not make us import a file or call a server, so such terms are named again."""
+    job = model.card.job
+    specs = job["settings"]["reward"]
+    if len(specs) < len(job["terms"]) or not all(map(is_built_in, specs)):
+        named = " ".join(f"--reward {shlex.quote(spec)}" for spec in specs)
+        raise RejoinderError(
+            f"Not all of this model's rewards ({', '.join(job['terms'])}) are built in, "
+            f"so name them again: {named}"
+        )
+    log.info("Carrying on with the mixture that the model was tuned on.")
+    return settings.changed(reward=specs, standardise=settings.standardise or job["settings"]["standardise"])
 
 
 def check_training(

@@ -2,9 +2,8 @@
 
 import base64
 import io
-import textwrap
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import combinations
 from typing import Any
@@ -13,9 +12,10 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import hsv_to_rgb, to_hex
 from matplotlib.figure import Figure
 
-from rejoinder.evaluation.ranking import LOWER_IS_BETTER
+from rejoinder.evaluation.glossary import figure_named
 from rejoinder.runtime.board import Curves
 from rejoinder.runtime.terminal import plain
 
@@ -38,12 +38,16 @@ TITLES = {
     "validation/reward": "Reward, on validation",
     "loss/supervised": "Supervised loss",
     "validation/perplexity": "Validation perplexity",
+    "pretraining/perplexity": "Validation perplexity",
+    "loss/dpo": "DPO loss",
+    "loss/weighted": "Weighted loss",
+    "validation/accuracy": "Preferences met, on validation",
     "validation/distinct_2": "Distinct-2 of greedy replies",
     "policy/kl": "KL from the start, nats a reply",
     "length/tokens": "Tokens a reply",
 }
 FAMILIES = {"reward_raw": "{}, unweighted", "accuracy": "Accuracy of the {}"}
-COLUMNS, POINTS, MOST_LABELS, NUMBERED_LABELS = 4, 100, 30, 12
+POINTS, MOST_LABELS, NUMBERED_LABELS = 100, 30, 12
 
 
 @contextmanager
@@ -76,42 +80,45 @@ def pixels(figure: Figure) -> np.ndarray:
     return np.asarray(canvas.buffer_rgba())[..., :3].copy()
 
 
-def _panels(count: int, columns: int, size: tuple[float, float], left: float) -> tuple[Figure, list[Axes]]:
-    """Margins are fixed, in inches: a layout engine would draw everything twice."""
-    rows = -(-count // columns)
-    width, height = columns * size[0], rows * size[1]
-    figure, panels = Figure((width, height)), []
-    for index in range(count):
-        x, y = index % columns * size[0] + left, (rows - 1 - index // columns) * size[1] + 0.5
-        box = (x / width, y / height, (size[0] - left - 0.2) / width, (size[1] - 0.85) / height)
-        panels.append(figure.add_axes(box))
-        panels[-1].locator_params(nbins=4)
-        panels[-1].grid(color="#e8ebef")
-        panels[-1].set_axisbelow(True)
-    return figure, panels
+def _panel(size: tuple[float, float], left: float) -> tuple[Figure, Axes]:
+    """Each chart is a picture of its own, so that a narrow page stacks them and their text keeps its size.
+    Margins are fixed, in inches: a layout engine would draw everything twice."""
+    figure, (width, height) = Figure(size), size
+    panel = figure.add_axes((left / width, 0.5 / height, 1 - (left + 0.2) / width, 1 - 0.85 / height))
+    panel.locator_params(nbins=4)
+    panel.grid(color="#e8ebef")
+    panel.set_axisbelow(True)
+    return figure, panel
+
+
+def palette(count: int) -> list[str]:
+    """All different."""
+    hues = np.column_stack([np.arange(count) * 0.618 % 1, np.full((count, 2), 0.7)])
+    return [*COLOURS, *map(to_hex, hsv_to_rgb(hues))][:count]
 
 
 @_styled()
-def learning(runs: Mapping[str, Curves], colours: Mapping[str, str]) -> Figure | None:
-    """A panel for each tag and a line for each run, the first run on top."""
-    tags = dict.fromkeys(tag for curves in runs.values() for tag in curves)
+def learning(runs: Mapping[str, Curves], colours: Mapping[str, str]) -> dict[str, Figure]:
+    """By title, a chart for each tag, with a line for each run, the first run on top."""
+    tags, figures = dict.fromkeys(tag for curves in runs.values() for tag in curves), {}
     titles = {tag: title for tag, title in TITLES.items() if tag in tags}
     for family, title in FAMILIES.items():
         titles |= {tag: title.format(tag.partition("/")[2]) for tag in tags if tag.startswith(f"{family}/")}
     if "policy/kl" in titles:
         titles.pop("loss/supervised", None)
-    if not titles:
-        return None
-    figure, panels = _panels(len(titles), COLUMNS, (2.8, 2.2), 0.62)
-    for panel, (tag, title) in zip(panels, titles.items(), strict=True):
+    for tag, title in titles.items():
+        figures[title], panel = _panel((2.8, 2.2), 0.62)
         for name, curves in reversed(list(runs.items())):
             if tag in curves:
                 points = np.array(sorted(curves[tag].items()))
                 means = np.array([part.mean(0) for part in np.array_split(points, min(POINTS, len(points)))])
                 marker = "o" if len(points) < 12 else None
                 panel.plot(*means.T, color=colours[name], linewidth=1.3, marker=marker, markersize=3)
+        if tag.endswith("perplexity") and panel.dataLim.y1 > 20 * panel.dataLim.y0:
+            panel.set_yscale("log")
+            panel.yaxis.set(major_formatter="{x:.3g}", minor_formatter="")
         panel.set(title=_label(title, 36), xlabel="update")
-    return figure
+    return figures
 
 
 @_styled()
@@ -142,27 +149,30 @@ def confusion(report: Mapping[str, Any]) -> Figure:
 
 
 @_styled()
-def front(results: Mapping[str, Any]) -> Figure | None:
-    """A sweep's mixtures, by their place in the ranking, for each pair of the first four figures."""
-    keys = results["rank_by"] if len(results["rank_by"]) > 1 else list(results["start"])
-    pairs = list(combinations(keys[:4], 2))
-    mixtures = [mixture for mixture in results["mixtures"] if mixture["figures"]]
-    if not pairs or not mixtures:
-        return None
-    figure, panels = _panels(len(pairs), 3, (3.73, 3.3), 0.8)
-    for panel, pair in zip(panels, pairs, strict=True):
-        marks = {"start": [results["start"][key] for key in pair]}
-        panel.plot(*marks["start"], "s", color="#1c2430", markersize=5)
-        for place, mixture in reversed(list(enumerate(mixtures, 1))):
-            x, y = (mixture["figures"][key] for key in pair)
-            colour = ORANGE if place == 1 else BLUE if mixture["front"] else GREY
-            panel.plot([x["low"], x["high"]], [y["mean"]] * 2, color=colour, linewidth=0.8, alpha=0.5)
-            panel.plot([x["mean"]] * 2, [y["low"], y["high"]], color=colour, linewidth=0.8, alpha=0.5)
-            panel.plot(x["mean"], y["mean"], "o", color=colour, markersize=6)
-            marks[str(place)] = [x["mean"], y["mean"]]
-        for text, (across, up) in marks.items():
-            panel.annotate(text, (across, up), (4, 4), textcoords="offset points")
-        words = [f"{key} ({'lower' if key in LOWER_IS_BETTER else 'higher'} is better)" for key in pair]
-        panel.set(xlabel=words[0], ylabel=textwrap.fill(words[1], 42))
+def front(results: Mapping[str, Any], colours: Sequence[str]) -> list[Figure]:
+    """A sweep's mixtures, by their place in the ranking, for each pair of the first four figures. Bars are
+    95% intervals or, for a figure without one, the range over the seeds."""
+    keys, figures = results["rank_by"] if len(results["rank_by"]) > 1 else list(results["start"]), []
+    ends = results.get("start_intervals", {})
+    start = {
+        key: {"mean": at, "low": at, "high": at, "interval": ends.get(key)}
+        for key, at in results["start"].items()
+    }
+    marks = [
+        (str(place), m["figures"], colours[place - 1])
+        for place, m in enumerate(results["mixtures"], 1)
+        if m["figures"]
+    ]
+    for pair in combinations(keys[:4], 2) if marks else ():
+        figure, panel = _panel((3.6, 3.2), 0.85)
+        for text, own, colour in reversed([("start", start, "#1c2430"), *marks]):
+            x, y = (own[key]["mean"] for key in pair)
+            across, up = (own[key].get("interval") or (own[key]["low"], own[key]["high"]) for key in pair)
+            panel.plot(across, [y, y], [x, x], up, color=colour, linewidth=0.9, alpha=0.6)
+            panel.plot(x, y, "s" if own is start else "o", color=colour, markersize=6)
+            panel.annotate(text, (x, y), (4, 4), textcoords="offset points")
+        words = [_label(key, 34) + figure_named(key).arrow for key in pair]
+        panel.set(xlabel=words[0], ylabel=words[1])
         panel.margins(0.12)
-    return figure
+        figures.append(figure)
+    return figures

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,14 @@ import numpy as np
 from torch.utils.tensorboard.summary import hparams, image
 
 from rejoinder.corpora.vocabulary import SPECIALS
-from rejoinder.evaluation.glossary import SECTIONS
+from rejoinder.evaluation.glossary import sections
 from rejoinder.metrics.diversity import variety_rows
 from rejoinder.runtime.board import postscript, read_curves
-from rejoinder.runtime.files import write_together
-from rejoinder.runtime.outputs import CARD
+from rejoinder.runtime.files import digest, remove, write_together
+from rejoinder.runtime.outputs import CARD, event_files
 from rejoinder.runtime.terminal import plain, table
 from rejoinder.runtime.workspace import adopt_new_events
-from rejoinder.storage.model import Card, Model, read_card
+from rejoinder.storage.model import WEIGHTS, Card, Model, read_card
 
 PROJECTED_WORDS = 2000
 PROJECTOR_FILES = ("projector/vectors.tsv", "projector/words.tsv", "projector_config.pbtxt")
@@ -30,19 +31,44 @@ PROJECTOR = """embeddings {
 HARMLESS = str.maketrans({"<": "‹", ">": "›", "&": "＆", '"': "”", "\t": "␣", "\n": "␣", " ": "␣"})
 
 
+def kept_figures(directory: Path, card: Card) -> dict[str, float]:
+    """The validation figures of the weights that were kept."""
+    reviewed = (
+        item for item in read_curves(directory).items() if item[0].startswith(("validation/", "pretraining/"))
+    )
+    return {
+        tag.partition("/")[2]: curve[card.steps_kept] for tag, curve in reviewed if card.steps_kept in curve
+    }
+
+
+def summary_folder(directory: Path, card: Card) -> Path:
+    """A finished model's row in HParams is a run of its own. So it shows only the kept weights' figures, and
+    a new model gets a new name, for a running TensorBoard never forgets a run's first settings."""
+    return directory / f"final-{digest([card.job, card.files[WEIGHTS]])[:8]}"
+
+
+def remove_summaries(directory: Path, but: Path | None = None) -> None:
+    for folder in (folder for folder in directory.glob("final-" + "[0-9a-f]" * 8) if folder != but):
+        for path in event_files(folder):
+            remove(path)
+        with suppress(OSError):
+            folder.rmdir()
+
+
 def log_model(model: Model) -> None:
     """Adds the HParams row and the projector's words to the events in the model's directory."""
     adopt_new_events(model.directory)
-    step, curves = model.card.steps_kept, read_curves(model.directory)
-    with postscript(model.directory, "model") as board:
+    card = read_card(model.directory)
+    remove_summaries(model.directory, but=(folder := summary_folder(model.directory, card)))
+    with postscript(folder, "model") as board:
         # Given a list of columns, TensorBoard would use one run's for all. Without, it takes their union.
-        _, start, end = hparams(dict(_settings(model.card)), {})
+        _, start, end = hparams(dict(_settings(card)), {})
         for summary in (start, end):
             board.add(summary)
-        for tag, curve in curves.items():
-            if tag.startswith("validation/"):
-                kept = step if step in curve else max(curve)
-                board.scalars({tag.replace("validation/", "final/"): curve[kept]}, step)
+        board.scalars(
+            {f"final/{name}": value for name, value in kept_figures(model.directory, card).items()},
+            card.steps_kept,
+        )
     _project(model)
 
 
@@ -79,15 +105,17 @@ def log_evaluation(results: dict[str, Any]) -> None:
         directory = Path(results["directory"], entry["stage"]) if staged else Path(entry["model"])
         if not (directory / CARD).exists():
             continue
-        step = read_card(directory).steps_kept
+        step = (card := read_card(directory)).steps_kept
         beam = f", with a beam of {results['beam']}" if "beam" in results else ""
         lines = [f"{results['pairs']:,} replies of the {results['split']} split{beam}"]
-        with postscript(directory, "evaluation") as board:
-            for section, figures in SECTIONS.items():
+        with postscript(summary_folder(directory, card), "evaluation") as board:
+            for section, figures in sections(results).items():
                 for figure in figures:
                     if figure.headline and (value := entry.get(figure.key)) is not None:
-                        board.scalars({f"evaluation/{figure.key}": value}, step)
-                        lines.append(f"{f'{section}: {figure.title}':<56}{value:>10.{figure.digits}f}")
+                        # Figures that do not compare get columns of their own.
+                        width = f"_{results['beam']}" if figure.key.endswith("_beam") else ""
+                        board.scalars({f"{results['split']}_split/{figure.key}{width}": value}, step)
+                        lines.append(f"{f'{section}: {figure.title}':<56}{figure.shown(value):>10}")
             board.text("evaluation/summary", "\n".join(lines), step)
             for way in (way for way in ("sampled", "beam") if entry.get(f"variety_{way}")):
                 board.text(

@@ -16,10 +16,10 @@ REPORT = "report.html"
 def write_report(
     directories: str | Path | Sequence[str | Path], out: str | Path, overwrite: bool = False
 ) -> None:
-    """A section for each folder of a run, a sweep or a model. Nothing is trained, and no plug-in imported."""
+    """Of the runs, sweeps and models in those folders. Nothing is trained, and no plug-in imported."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    from rejoinder.reports.contents import section_of
+    from rejoinder.reports.contents import folders_in, sections_of, seeds_table
     from rejoinder.storage.provenance import corpus_path
 
     if not directories:
@@ -34,9 +34,30 @@ def write_report(
     with new_file(
         out := Path(out).expanduser(), overwrite, lambda text: " · rejoinder</title>" in text
     ) as handle:
-        sections = [section_of(Path(directory).expanduser()) for directory in listed(directories)]
+        sections = sections_of(
+            folders_in([Path(directory).expanduser() for directory in listed(directories)])
+        )
         refuse_inside(
             out, [corpus_path(card.corpus.name) for section in sections for card in section.cards.values()]
         )
-        page = templates.get_template("page.html").render(sections=sections, version=version("rejoinder"))
+        page = templates.get_template("page.html").render(
+            sections=sections, seeds=seeds_table(sections), version=version("rejoinder")
+        )
         handle.write(plain(page))
+
+
+def stored_table(directories: Sequence[Path], kind: str) -> str:
+    """The evaluations that the runs in those folders stored, as one table in the format `kind`."""
+    from rejoinder.evaluation.tables import exported
+    from rejoinder.reports.contents import folders_in, pooled, stored_results
+
+    evaluations = []
+    for folder in folders_in(directories):
+        if not (results := stored_results(folder)[0]):
+            raise RejoinderError(
+                f"{folder} holds no evaluation of its present models. Use `rejoinder evaluate --table`."
+            )
+        evaluations.append(results)
+    if not (together := pooled(evaluations)):
+        raise RejoinderError("Name at least one run, and only runs that were measured on the same examples.")
+    return exported(together, kind)

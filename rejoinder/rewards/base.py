@@ -75,6 +75,11 @@ class Reward(ABC):
         """The lowest and highest possible scores."""
         return -inf, inf
 
+    @property
+    def remembers(self) -> int:
+        """How many of the policy's latest replies `observe` keeps statistics of."""
+        return 0
+
     def prepare(self, resources: Resources) -> None:
         """Called once, before any scoring."""
         self.vocabulary = resources.vocabulary

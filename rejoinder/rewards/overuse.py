@@ -35,6 +35,10 @@ class _AgainstReal(Reward):
     needs = ("corpus",)
     bounds = (-1.0, 0.0)
 
+    @property
+    def remembers(self) -> int:
+        return self.memory
+
     def prepare(self, resources: Resources) -> None:
         super().prepare(resources)
         train = resources.train

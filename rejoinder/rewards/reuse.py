@@ -23,6 +23,10 @@ class Reuse(Reward):
 
     bounds = (-1.0, 0.0)
 
+    @property
+    def remembers(self) -> int:
+        return self.memory
+
     def prepare(self, resources: Resources) -> None:
         super().prepare(resources)
         self.learned = nn.Module()

@@ -4,6 +4,7 @@ Events are written here, not by `SummaryWriter`, whose thread dies with a traceb
 """
 
 import io
+import re
 import struct
 import time
 from collections import defaultdict
@@ -25,29 +26,31 @@ from rejoinder.runtime.workspace import NEW_EVENTS
 
 FLUSH_SECONDS = 5.0
 LAYOUT = {
-    "Is it learning?": {
-        "Reward in training and on validation": ["^reward/total$", "^validation/reward$"],
-        "What each term adds": ["^reward_weighted/"],
-        "Each term before weighting": ["^reward_raw/"],
-    },
-    "Is it still healthy?": {
-        "Validation perplexity": ["^validation/perplexity$"],
-        "Distinct-2 of greedy replies": ["^validation/distinct_2$"],
-        "Share of the commonest reply": ["^(validation|replies)/commonest_share$"],
-        "Replies that hold their label's commonest three words": ["^phrase_share/"],
-        "Distinct-2 of each label's replies": ["^label_distinct_2/"],
-        "KL from the starting model": ["^policy/kl$"],
-        "Entropy": ["^policy/entropy$"],
-        "Tokens a reply": ["^length/tokens$"],
-    },
-    "How is it running?": {
-        "Why episodes end": ["^stop/"],
-        "Discriminator accuracy": ["^accuracy/"],
-        "Supervised loss": ["^loss/supervised$", "^validation/loss$"],
-        "Tokens a second": ["^speed/"],
-    },
+    "Is it learning?": [
+        "reward/total",
+        "validation/reward",
+        "reward_weighted/",
+        "reward_raw/",
+        "validation/accuracy",
+    ],
+    "Is it still healthy?": [
+        *("validation/perplexity", "validation/distinct_2", "validation/commonest_share"),
+        *("policy/kl", "policy/entropy", "length/tokens", "phrase_share/", "label_distinct_2/"),
+    ],
+    "How is it running?": [
+        "pretraining/",
+        "validation/loss",
+        "stop/",
+        "accuracy/",
+        "policy/clip_fraction",
+        "policy/explained_variance",
+        "speed/",
+    ],
 }
-"""The Custom Scalars tab: by section and chart, patterns of the tags that are drawn together."""
+"""The Custom Scalars tab: by section, tags and families of tags. TensorBoard colours lines by their run, so
+each tag has a chart of its own."""
+MOST_CHARTS = 16
+"""Of one family."""
 
 Curves = dict[str, dict[int, float]]
 """By tag, the value at each step."""
@@ -65,16 +68,14 @@ class Board:
         self._record(Event(file_version="brain.Event:2"))
         if first_step is not None:
             self._record(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
-        if first_step == 0:
-            layout = {
-                section: {title: ["Multiline", tags] for title, tags in charts.items()}
-                for section, charts in LAYOUT.items()
-            }
-            self.add(summary.custom_scalars(layout))
+        self._tags: dict[str, None] | None = None if first_step is None else {}
         self.flush()
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
         self.add(Summary(value=[Summary.Value(tag=tag, simple_value=values[tag]) for tag in values]), step)
+        if self._tags is not None and not values.keys() <= self._tags.keys():
+            self._tags |= dict.fromkeys(values)
+            self.add(summary.custom_scalars(_layout(list(self._tags))), step)  # TensorBoard takes the latest
 
     def text(self, tag: str, text: str, step: int) -> None:
         self.add(summary.text(tag, literal(text)), step)
@@ -97,6 +98,23 @@ class Board:
 
     def close(self) -> None:
         self.flush()
+
+
+def _layout(tags: list[str]) -> dict[str, dict[str, list[object]]]:
+    def members(name: str) -> list[str]:
+        return [tag for tag in tags if tag == name or (name.endswith("/") and tag.startswith(name))][
+            :MOST_CHARTS
+        ]
+
+    # Its patterns are JavaScript's, which agree with Python's on a character given by its number.
+    return {
+        section: {
+            tag: ["Multiline", ["^" + re.sub(r"[!-/:-@[-^`{-~]", lambda c: f"\\x{ord(c[0]):x}", tag) + "$"]]
+            for name in names
+            for tag in members(name)
+        }
+        for section, names in LAYOUT.items()
+    }
 
 
 def _next_file(directory: Path, name: str) -> Path:

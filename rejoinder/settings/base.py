@@ -18,6 +18,7 @@ Share = Annotated[float, Ge(0), Le(1)]
 Rate = Annotated[float, Ge(0), Lt(1)]
 Seed = Annotated[int, Ge(0), Lt(2**63)]
 Precision = Literal["auto", "float32", "bfloat16"]
+TableFormat = Literal["csv", "markdown", "latex"]
 
 
 class Settings:
@@ -34,6 +35,13 @@ class Settings:
     def changed(self, **changes: Any) -> Self:
         """A checked copy, with those of `changes` that are not None."""
         return self.of(asdict(self) | {key: value for key, value in changes.items() if value is not None})
+
+    def record(self) -> dict[str, Any]:
+        """All that decides a job's result, as JSON."""
+        values = {
+            key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()
+        }
+        return {key: value for key, value in values.items() if key != "micro_batches"}
 
     def conflict(self) -> str | None:
         """Why these values make no sense together, if they do not."""

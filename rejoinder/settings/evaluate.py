@@ -31,11 +31,13 @@ class EvaluateSettings(Settings):
     """Cut replies off at this length; by default, each model's own cap."""
     seed: Seed = 0
     """Decides the samples and the bootstrap."""
+    reward: tuple[str, ...] = ()
+    """A reward to report as a figure, such as length or file.py:function; repeat it for more."""
     assume_held_out: bool = False
     """Score a model although it cannot be checked that these dialogues were not in its training."""
 
     def idle(self, **facts: bool) -> dict[str, str]:
         replies, dialogues = (self.measure in ("all", part) for part in ("replies", "dialogues"))
-        return needing("--measure replies or all", replies, "runs", "beam", "vectors") | needing(
-            "--measure dialogues or all", dialogues, "openers"
-        )
+        return needing(
+            "--measure replies or all", replies, "beam", "vectors", *["runs"] * (not self.reward)
+        ) | needing("--measure dialogues or all", dialogues, "openers")

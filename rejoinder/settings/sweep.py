@@ -13,8 +13,8 @@ class SweepSettings(Settings):
     seeds: tuple[Seed, ...] = ()
     """Each mixture is trained with each of these, and its figures are averaged; by default, just --seed."""
     rank_by: tuple[str, ...] = ()
-    """Figures of `evaluate --json` to rank on, such as control_any or turns_strict. By default, three that
-    suit the environment and the model."""
+    """Figures of `evaluate --json` to rank on, such as control_any, or rewards, such as file.py:function. By
+    default, three figures that suit the environment and the model."""
     jobs: Annotated[int, Ge(1), Le(1024)] | None = None
     """Trials at a time; by default, one for each GPU, or else for each core."""
     pairs: Count = 1000

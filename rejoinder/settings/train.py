@@ -1,7 +1,7 @@
 """Settings of policy-gradient training."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le
 
@@ -126,13 +126,6 @@ class TrainSettings(Settings):
     @property
     def decoding(self) -> Decoding:
         return Decoding(temperature=self.temperature, shortlist=self.shortlist, max_tokens=self.max_tokens)
-
-    def record(self) -> dict[str, Any]:
-        """All that decides the result, as JSON."""
-        values = {
-            key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()
-        }
-        return {key: value for key, value in values.items() if key != "micro_batches"}
 
     def idle(self, adversarial: bool = True, labelled: bool = True, **facts: bool) -> dict[str, str]:
         d_steps = [f"discriminator_{name}" for name in ("every", "batch", "optimiser", "learning_rate")]

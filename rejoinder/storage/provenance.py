@@ -62,7 +62,10 @@ class ModelCorpus:
             ) from None
         if corpus.fingerprint != self.recorded.fingerprint and not self.overrides:
             log.warning(
-                "%s has changed since this model was trained on it: %s.", corpus.name, self._change(corpus)
+                "%s has changed since this model was trained on it: %s. %s",
+                corpus.name,
+                self._change(corpus),
+                corpus.report.summary(),
             )
         return corpus
 

@@ -49,3 +49,11 @@ def unit(advantages: Tensor, returns: Tensor, mask: Tensor, kl_weight: float) ->
     blown up; since that floor grows with the weights, only their ratios matter."""
     noise = 1e-4 * spread(returns, mask) + 0.05 * kl_weight
     return torch.maximum(spread(advantages, mask), noise).clamp(min=1e-35)
+
+
+def explained_variance(values: Tensor, returns: Tensor, mask: Tensor) -> float | None:
+    """1 - Var(returns - values) / Var(returns), over all ranks; None where the returns are all equal."""
+    both = torch.stack([returns - values, returns])[:, mask].double()
+    sums, squares, count = ranks.total(torch.stack([both.sum(1), both.square().sum(1), mask.sum().expand(2)]))
+    left, whole = (squares / count - (sums / count).square()).tolist()
+    return 1 - left / whole if whole > 1e-10 * squares[1].item() / count[1].item() else None

@@ -26,7 +26,7 @@ from rejoinder.runtime.devices import mixed_precision
 from rejoinder.runtime.seeds import random_for, seed_for
 from rejoinder.settings.model import MOST_CONTEXT_TURNS
 from rejoinder.settings.train import TrainSettings
-from rejoinder.trainers.advantages import discounted, generalised, leave_one_out, unit
+from rejoinder.trainers.advantages import discounted, explained_variance, generalised, leave_one_out, unit
 from rejoinder.trainers.adversarial import DiscriminatorTrainer
 from rejoinder.trainers.batches import BatchSampler
 from rejoinder.trainers.collapse import CollapseGuard
@@ -37,6 +37,7 @@ from rejoinder.trainers.curricula import KLWeight, mixer_tokens, turns_at
 from rejoinder.trainers.figures import pool
 from rejoinder.trainers.learner import Learner, Losses, global_mean, split_rows, warm_then_decay
 from rejoinder.trainers.loop import Review, Trainer
+from rejoinder.trainers.memory import fill_memory
 from rejoinder.trainers.objectives import likelihood, supervised_losses
 
 CRITIC_LEARNING_RATE = 3e-3
@@ -63,6 +64,10 @@ class Experience:
     advantages: Tensor | None = None
     """[episodes, steps]"""
     critic_loss: Losses | None = None
+    explained_variance: float | None = None
+    """Of the returns, by the learned baseline."""
+    clipped: Tensor | int = 0
+    """How many steps had a ratio outside the clip, over all epochs."""
 
 
 class PolicyGradientTrainer(Trainer):
@@ -102,6 +107,10 @@ class PolicyGradientTrainer(Trainer):
         }
         if train and learning and settings.discriminator_steps:
             self.adversaries = DiscriminatorTrainer(learning, train.in_ids_of(env.mixture.words), settings)
+        if env.prompts is not None:
+            most, random = self.steps * env.count * env.group // 4, random_for(self.seed, "memory")
+            with mixed_precision(self.device, settings.precision):
+                fill_memory(env.mixture, policy, env.prompts, settings.decoding, env.group, most, random)
 
     def parts(self) -> dict[str, Any]:
         parts = {
@@ -133,6 +142,13 @@ class PolicyGradientTrainer(Trainer):
         )
         figures |= {f"loss/{name}": value for name, value in losses.items()}
         figures["policy/kl_weight"] = self.kl.value
+        if settings.algorithm == "ppo":
+            clipped, steps = ranks.total(
+                torch.stack([torch.as_tensor(experience.clipped), experience.rollout.mask.sum()])
+            )
+            figures["policy/clip_fraction"] = clipped.item() / (epochs * steps.item())
+        if experience.explained_variance is not None:
+            figures["policy/explained_variance"] = experience.explained_variance
         self.kl.adapt(figures["policy/kl"])
         mixture.observe(replies, labels, terms)
         self._refuse_idle_rewards(step)
@@ -216,6 +232,7 @@ class PolicyGradientTrainer(Trainer):
         gain = torch.minimum(
             ratio * advantages, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantages
         )
+        experience.clipped += ((ratio - 1).abs() > settings.clip).sum()
         turns = rollout.rewards.shape[1] if self.env.span == "utterance" else 1
         losses = {"policy": -gain.sum() / (episodes * turns)}
         if settings.mixer:
@@ -252,6 +269,7 @@ class PolicyGradientTrainer(Trainer):
             values = partial(self.critic.network, rollout, torch.cat([features for _, features in scored]))
             surplus = (returns - baseline) / (scale := scale_of(returns - baseline))
             baseline = baseline + scale * values()
+            experience.explained_variance = explained_variance(baseline, returns, mask)
             experience.critic_loss = lambda: {
                 "critic": global_mean((values() - surplus).square(), mask.sum())
             }

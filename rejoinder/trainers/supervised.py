@@ -46,7 +46,8 @@ class LossValidator(Validator):
         loss = total / max(count, 1)
         scalars = {"validation/loss": loss}
         if name == "supervised" and step:
-            scalars["validation/perplexity"] = math.exp(min(loss, 50))
+            # Under a tag of its own: it falls so far that it would flatten a tuned model's curve beside it.
+            scalars["pretraining/perplexity"] = math.exp(min(loss, 50))
         return Review(scalars), -loss
 
 

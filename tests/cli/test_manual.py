@@ -29,7 +29,7 @@ def blocks(page, language):
 def folder(finished_run, tmp_path, monkeypatch):
     """What the pages take for granted."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rejoinder.trainers.collapse.REFERENCES", 20)
+    monkeypatch.setattr("rejoinder.jobs.train.REFERENCES", 20)
     shutil.copytree(finished_run, "runs/demo")
     for name in ("pretrained", "polite", "sweep"):
         shutil.copytree(finished_run / "pretrained", f"runs/{name}")

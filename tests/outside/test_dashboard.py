@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
 from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
 from tensorboard.plugins.text.text_plugin import text_array_to_html
 
-from rejoinder import load_model
+from rejoinder import TrainSettings, load_model, train
 from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.reports import dashboard
-from rejoinder.runtime.board import LAYOUT, Board, read_curves
+from rejoinder.runtime.board import Board, read_curves
 
 
 def loaded(directory):
@@ -35,7 +36,11 @@ def run(finished_run, tmp_path_factory):
 def test_late_additions_neither_purge_nor_double_steps(run):
     events, card = loaded(run / "tuned"), load_model(run / "tuned").card
     assert [event.step for event in events.Scalars("reward/total")] == list(range(1, 11))
-    (final,), (control,) = events.Scalars("final/perplexity"), events.Scalars("evaluation/control_any")
+    events = loaded(*(run / "tuned").glob("final-*"))
+    (final,), (control,) = events.Scalars("final/perplexity"), events.Scalars("test_split/control_any")
+    # HParams opens on the first five columns, and has only those of these runs.
+    assert all(tag.startswith("final/") for tag in sorted(events.Tags()["scalars"])[:4])
+    assert "test_split/control_beam_5" in events.Tags()["scalars"]
     assert final.value == read_curves(run / "tuned")["validation/perplexity"][card.steps_kept]
     results = json.loads((run / "results.json").read_text())
     assert control.value == pytest.approx(results["models"][1]["control_any"])
@@ -43,18 +48,33 @@ def test_late_additions_neither_purge_nor_double_steps(run):
 
 
 def test_hparams_hold_the_weights_and_settings(run):
-    content = loaded(run / "tuned").PluginTagToContent("hparams")[SESSION_START_INFO_TAG]
+    content = loaded(*(run / "tuned").glob("final-*")).PluginTagToContent("hparams")[SESSION_START_INFO_TAG]
     values = parse_session_start_info_plugin_data(content).hparams
     for name, term in load_model(run / "tuned").card.job["terms"].items():
         assert values[f"Weight/{name}"].number_value == term["weight"]
     assert (values["steps"].number_value, values["env"].string_value) == (10, "token")
 
 
-def test_every_chart_of_the_layout_has_a_tag_and_every_tag_is_documented(run):
-    tags = {tag for stage in ("pretrained", "tuned") for tag in read_curves(run / stage)}
-    for pattern in (pattern for charts in LAYOUT.values() for chart in charts.values() for pattern in chart):
-        assert any(re.match(pattern, tag) for tag in tags), pattern
-    assert "custom_scalars__config__" in loaded(run / "tuned").Tags()["tensors"]
+def test_a_replaced_model_has_a_row_under_another_name(run, tmp_path):
+    out = shutil.copytree(run / "tuned", tmp_path / "m")
+    (before,) = out.glob("final-*")
+    train(run / "pretrained", out, TrainSettings(("length",), steps=1, prompts=2), overwrite=True)
+    (after,) = out.glob("final-*")
+    assert after != before and "test_split/perplexity" not in read_curves(after)
+
+
+def test_every_chart_of_the_layout_has_one_tag_and_every_tag_is_documented(run):
+    *_, event = (
+        EventAccumulator(str(run / "tuned"), {"tensors": 0}).Reload().Tensors("custom_scalars__config__")
+    )
+    layout, own = Layout.FromString(event.tensor_proto.string_val[0]), read_curves(run / "tuned")
+    charts = {chart.title: chart.multiline.tag for category in layout.category for chart in category.chart}
+    assert {"reward_raw/length", "reward_raw/overuse", "phrase_share/question, real"} <= charts.keys()
+    assert all(
+        [tag for tag in own if re.match(pattern, tag)] == [title] for title, (pattern,) in charts.items()
+    )
+    assert "validation/perplexity" not in read_curves(run / "pretrained")
+    tags = {tag for folder in run.glob("*ed/**/") for tag in read_curves(folder)}
     manual = (Path(__file__).parents[2] / "docs" / "tensorboard.md").read_text()
     known = [re.sub("[A-Z]+", ".+", name) for name in re.findall(r"`(\w+/[\w-]+)`", manual)]
     assert [tag for tag in tags if not any(re.fullmatch(name, tag) for name in known)] == []

@@ -35,7 +35,7 @@ def test_stable_baselines_raises_the_reward(hred):
 
 
 def test_a_custom_policy_learns_the_language_and_then_the_reward(hred, tmp_path):
-    before, after = load_object(f"{EXAMPLES}/custom_policy.py:main")(tmp_path, pretraining=80, tuning=15)
+    before, after = load_object(f"{EXAMPLES}/custom_policy.py:main")(tmp_path, pretraining=200, tuning=20)
     assert before["perplexity"] < len(rejoinder.load_model(hred).vocabulary) / 10
     assert after["tokens_sampled"] > before["tokens_sampled"] + 0.5
     assert "from rejoinder." not in (EXAMPLES / "custom_policy.py").read_text()

@@ -10,6 +10,7 @@ import pytest
 import rejoinder
 from rejoinder.metrics.control import confusion, control_report
 from rejoinder.reports import charts
+from rejoinder.reports.comparison import comparison
 from rejoinder.reports.page import write_report
 from rejoinder.reports.transcripts import transcripts
 from rejoinder.rewards.catalogue import parse_terms
@@ -39,12 +40,56 @@ def test_a_run_shows_its_figures_with_intervals(finished_run, tmp_path, cli):
     assert cli("report", finished_run, finished_run / "tuned", "--out", tmp_path / "r.html").status == 0
     page = (tmp_path / "r.html").read_text()
     for model in json.loads((finished_run / "results.json").read_text())["models"]:
-        assert f"<td>{model['perplexity']:.2f}</td>" in page
+        assert f"<b>{model['perplexity']:.2f}</b>" in page
         assert "[{:.3f}, {:.3f}]".format(*model["intervals"]["control_any"]) in page
-    assert [page.count(f'class="{kind}"') for kind in ("confusion", "curves", "chat")] == [2, 3, 12]
+    assert [page.count(f'class="{kind}"') for kind in ("confusion", "chat")] == [2, 12]
+    assert all(
+        text in page
+        for text in ("perplexity ↓", "Surprise at each word", "On 200 replies × 2 runs", "not in train:")
+    )
     assert page.count('class="term">discriminator') == 48
     assert "synthetic and model-written" in page
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
+
+
+def test_lone_models_share_a_table_and_their_charts_and_are_told_apart(hred, tmp_path):
+    for target in (3, 30):
+        rejoinder.train(
+            hred,
+            tmp_path / str(target) / "tuned",
+            rejoinder.TrainSettings((f"length(target={target})",), **FEW),
+        )
+    write_report(tmp_path, tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert page.count('class="models"') == page.count('alt="Reward, in training"') == 1
+    assert all(
+        text in page for text in ("3/tuned", "30/tuned", "1 × length(target=3)", "1 × length(target=30)")
+    )
+
+
+def test_self_play_transcripts_run_to_their_end_with_the_terms_of_training(hred, tmp_path):
+    settings = rejoinder.TrainSettings(
+        ("reuse(memory=300)",), env="dialogue", own_prompts=0.9, temperature=0.3, **FEW
+    )
+    talk = transcripts(rejoinder.train(hred, tmp_path, settings))
+    dialogues = [dialogue for column in talk.columns.values() for dialogue in column]
+    assert all(dialogue["stop"] != "cap" or len(dialogue["turns"]) == 21 for dialogue in dialogues)
+    assert all(dialogue["turns"][1]["terms"]["reuse"] < 0 for dialogue in dialogues)
+
+
+def test_a_gain_and_a_loss_look_different_and_a_huge_figure_stays_short():
+    first = {"perplexity": 30.0, "reuse": 0.8, "p_values": {}, "intervals": {}, "unseen": {}}
+    second = first | {"perplexity": 4e17, "reuse": 0.5, "p_values": {"perplexity": 0.001, "reuse": 0.01}}
+    rows = [
+        row
+        for rows in comparison({"models": [first, second], "pairs": 9, "openers": 7}).values()
+        for row in rows
+    ]
+    found = [(row["on"], *(row["cells"][1][key] for key in ("value", "change", "verdict"))) for row in rows]
+    assert found == [
+        ("9 replies", "4.00e+17", "+4.00e+17", "worse"),
+        ("7 dialogues", "0.500", "-0.300", "better"),
+    ]
 
 
 def test_the_terms_shown_are_the_rewards_of_those_turns(marked):
@@ -134,6 +179,16 @@ def test_in_a_browser_it_needs_no_network_and_markup_stays_text(marked_page):
         assert page.locator(".label").first.inner_text().removeprefix("asked for: ") in (MARKUP, "日本語")
         assert page.locator("script, .turn img, u").count() == 0
         widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-        assert len(widths) == 5 and all(widths)
+        assert len(widths) > 20 and all(widths)
+        light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.emulate_media(color_scheme="dark")
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+        assert page.eval_on_selector_all(
+            "td, img", "all => all.every(one => one.getBoundingClientRect().right <= 390)"
+        )
+        assert page.eval_on_selector_all(
+            "img.curves", "all => all.every(one => one.width == one.naturalWidth)"
+        )
         page.set_viewport_size({"width": 400, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 400

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rejoinder import RejoinderError
-from rejoinder.evaluation.ranking import measuring, objectives, ranked
+from rejoinder.evaluation.ranking import has_a_winner, measuring, objectives, ranked, ranking_rows
 from rejoinder.jobs.sweep_grid import points, read_axes
 from rejoinder.settings.sweep import SweepSettings
 
@@ -71,7 +71,29 @@ def test_ranking_averages_seeds_and_knows_which_way_is_better():
         ("beaten", 3.0, False),
         ("one bad seed", None, False),
     ]
-    assert order[0]["figures"]["perplexity"] == {"mean": 25, "low": 22, "high": 28}
+    assert order[0]["figures"]["perplexity"] == {"mean": 25, "low": 22, "high": 28, "interval": None}
+
+
+@pytest.mark.parametrize(("interval", "won"), [([24, 29], False), ([20, 27], True), ([40, 50], False)])
+def test_a_mixture_wins_only_if_its_interval_clears_the_starting_models(interval, won):
+    trial = {
+        "status": "finished",
+        "figures": {"perplexity": sum(interval) / 2},
+        "intervals": {"perplexity": interval},
+    }
+    results = {
+        "rank_by": ["perplexity"],
+        "start": {"perplexity": 30},
+        "start_intervals": {"perplexity": [28, 32]},
+    }
+    results["mixtures"] = ranked([{"weights": {"length": 1}, "trials": [trial]}], ["perplexity"])
+    assert has_a_winner(results) == won == ("chosen" in ranking_rows(results)[2][0])
+
+
+def test_a_reward_can_be_ranked_by():
+    asked = ("length(target=3)", "reuse", "length")
+    assert objectives(asked, "token", False) == ["reward/length", "reuse", "reward/length-2"]
+    assert measuring(["reward/length"], SweepSettings(rank_by=asked)).reward == ("length(target=3)", "length")
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=8))

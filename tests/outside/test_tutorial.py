@@ -31,6 +31,6 @@ def test_every_step_works_in_an_empty_folder(cli, tmp_path, monkeypatch, capsys,
                 result = cli(*words, *SMALLER.get(words[0], "").split(), stdin="Hello.\n/quit\n")
                 assert result.status == 0, (words, result.err)
                 printed[words[0]] = result.out
-    assert "1 chosen" in printed["sweep"] and "rejoinder train runs/pretrained --reward" in printed["sweep"]
+    assert "reward/polite ↑†" in printed["sweep"] and "Nothing won" in printed["sweep"]  # in three steps
     assert "Before tuning" in Path("report.html").read_text() and Path("runs/sweep/report.html").exists()
     assert capsys.readouterr().out.strip(), "use.py printed no reply"

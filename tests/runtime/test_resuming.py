@@ -64,7 +64,7 @@ def test_pretraining_resumes_exactly(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", EVERYTHING)
 def test_policy_gradient_resumes_exactly(ncm, name, tmp_path, monkeypatch):
-    monkeypatch.setattr("rejoinder.trainers.collapse.REFERENCES", 40)
+    monkeypatch.setattr("rejoinder.jobs.train.REFERENCES", 40)
     settings = EVERYTHING[name].changed(steps=12, prompts=4, discriminator_batch=8, on_collapse="continue")
 
     def job(out, seed):

@@ -91,7 +91,13 @@ def test_a_moved_model_simulates_without_its_corpus_and_imports_no_plugin(cli, t
 def test_simulating_a_model_moved_without_its_helpers_trains_none(cli, finished_run, tmp_path):
     moved = shutil.copytree(finished_run / "tuned", tmp_path / "moved")
     result = cli("simulate", moved, "--dialogues", 2, "--json")
-    assert set(json.loads(result.out)["rewards"]) == {"total", "coherence", "reuse", "length"}
+    assert set(json.loads(result.out)["rewards"]) == {
+        "total",
+        "coherence",
+        "overuse",
+        "catchphrase",
+        "length",
+    }
     assert "name them with --reward: discriminator" in result.err
     assert not list(moved.glob("helpers/*"))
 
