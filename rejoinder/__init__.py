@@ -37,11 +37,11 @@ _EXPORTS = {
     "jobs.export": ("export",),
     "jobs.learn": ("learn",),
     "settings.learn": ("LearnSettings",),
-    "jobs.run": ("run",),
+    "experiments.run": ("run",),
     "jobs.multi_agent": ("aec_env",),
-    "jobs.sweep": ("sweep",),
+    "experiments.sweep": ("sweep",),
     "settings.sweep": ("SweepSettings",),
-    "reports.page": ("write_report",),
+    "experiments.report": ("write_report",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)

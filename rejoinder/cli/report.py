@@ -21,7 +21,7 @@ def report(
         directories: Folders that `run`, `sweep`, `train` or `pretrain` wrote, or folders of those.
         out: The page.
     """
-    from rejoinder.reports.page import stored_table, write_report
+    from rejoinder.experiments.report import stored_table, write_report
 
     if table:
         return say(stored_table(directories, table))

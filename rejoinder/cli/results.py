@@ -62,6 +62,8 @@ def _heading(results: dict[str, Any]) -> Iterator[str]:
             f"The judge is {judge['accuracy']:.3f} accurate on {source} replies; always giving the commonest "
             f"{judge['label_set']} scores {judge['majority']:.3f}."
         )
+    if "real_context_match" in results:
+        yield f"Real replies have a context match of {results['real_context_match']:.3f}."
     if "beam" in results:
         yield f"Sampled: the mean of {results['runs']} runs. Beam: {results['beam']} wide."
         yield f"Word vectors: {results['vectors']}."

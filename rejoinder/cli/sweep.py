@@ -56,7 +56,7 @@ def sweep(
     settings = settings.of(values | tidied(assignments(own)))
     training, named = merged(training, config, tuple(pair for pair in sets if pair not in own))
     training.refuse_idle(named)
-    from rejoinder.jobs.sweep import sweep as run_sweep
+    from rejoinder.experiments.sweep import sweep as run_sweep
 
     results = run_sweep(
         model,

@@ -62,8 +62,8 @@ def run(
         context_turns: How many earlier turns the models read.
     """
     from rejoinder.cli.results import comparison
-    from rejoinder.jobs.run import run
-    from rejoinder.reports.page import REPORT
+    from rejoinder.experiments.report import REPORT
+    from rejoinder.experiments.run import run
 
     results = run(
         recipe,

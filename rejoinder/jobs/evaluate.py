@@ -81,6 +81,10 @@ def evaluate(
     if replies:
         vectors = test_set.vectors and test_set.vectors.description
         result |= {"runs": settings.runs, "beam": settings.beam, "vectors": vectors}
+        real = examples.batch(test_set.turns)
+        result["real_context_match"] = float(
+            test_set.judges.match(*real, examples.vocabulary, test_set.dialogues).mean()
+        )
         if any(model.labels for model in loaded):
             result["labels_not_in_train"] = _labels_not_in_train(test_set)
             if (examples.labels[test_set.turns] != ABSENT).any():

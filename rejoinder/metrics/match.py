@@ -4,21 +4,22 @@ import numpy as np
 
 from rejoinder.runtime.seeds import random_for
 
-RIVALS = 9
+DISTRACTORS = 9
 
 
 def context_match(contexts: np.ndarray, replies: np.ndarray, sources: np.ndarray) -> np.ndarray:
     """[rows]: 1 where a reply's vector is nearer to its own context's than to nine others, shared on ties.
 
-    `contexts` and `replies` are [rows, width]. Rivals are drawn from other `sources` [rows], that is other
+    `contexts` and `replies` are [rows, width]. The nine are drawn from other `sources` [rows], that is other
     dialogues, and are the same for every model. A reply that ignores its context scores 0.1.
     """
     order = np.argsort(sources, kind="stable")
     first, last = (np.searchsorted(sources[order], sources, side) for side in ("left", "right"))
     others = np.maximum(len(sources) - (last - first), 1)[:, None]
-    rivals = order[
-        (last[:, None] + random_for("rivals").integers(others, size=(len(sources), RIVALS))) % len(sources)
+    distractors = order[
+        (last[:, None] + random_for("rivals").integers(others, size=(len(sources), DISTRACTORS)))
+        % len(sources)
     ]
     own = (contexts * replies).sum(1)
-    gaps = np.stack([(contexts[rival] * replies).sum(1) - own for rival in rivals.T], 1)
+    gaps = np.stack([(contexts[other] * replies).sum(1) - own for other in distractors.T], 1)
     return (gaps.max(1) < 1e-5) / (1 + (np.abs(gaps) < 1e-5).sum(1))

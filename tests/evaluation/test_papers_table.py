@@ -12,7 +12,7 @@ from rejoinder import EvaluateSettings, Term, TextReward, TrainSettings
 from rejoinder.evaluation.tables import exported
 from rejoinder.runtime.board import read_curves
 
-BRIEF = ("--steps", 2, "--prompts", 2, "--supervised-tokens", 50)
+BRIEF = ("--steps", 2, "--prompts", 2, "--supervised-tokens", 50, "--on-collapse", "continue")
 MEASURE = ("--measure", "perplexity", "--pairs", 60)
 
 

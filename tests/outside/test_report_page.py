@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 import pytest
 
 import rejoinder
+from rejoinder.experiments.report import write_report
 from rejoinder.metrics.control import confusion, control_report
 from rejoinder.reports import charts
 from rejoinder.reports.comparison import comparison
-from rejoinder.reports.page import write_report
 from rejoinder.reports.transcripts import transcripts
 from rejoinder.rewards.catalogue import parse_terms
 from rejoinder.storage.mixtures import build_mixture

@@ -12,8 +12,8 @@ import pytest
 
 from rejoinder import RejoinderError, TrainSettings, train
 from rejoinder.errors import Interrupted
-from rejoinder.jobs import sweep_workers
-from rejoinder.jobs.sweep import sweep
+from rejoinder.experiments import sweep_workers
+from rejoinder.experiments.sweep import sweep
 from rejoinder.runtime.board import read_curves
 from rejoinder.settings.sweep import SweepSettings
 from rejoinder.storage.model import read_card

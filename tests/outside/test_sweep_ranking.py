@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from rejoinder import RejoinderError
 from rejoinder.evaluation.ranking import has_a_winner, measuring, objectives, ranked, ranking_rows
-from rejoinder.jobs.sweep_grid import points, read_axes
+from rejoinder.experiments.sweep_grid import points, read_axes
 from rejoinder.settings.sweep import SweepSettings
 
 KEYS = ["control_any", "perplexity"]

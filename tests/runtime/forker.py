@@ -17,8 +17,8 @@ from types import SimpleNamespace
 import torch
 
 from rejoinder.cli.main import main
+from rejoinder.experiments import sweep_trial, sweep_workers
 from rejoinder.jobs import run as _run  # noqa: F401
-from rejoinder.jobs import sweep_trial, sweep_workers
 from rejoinder.reports import charts  # noqa: F401
 from rejoinder.settings import helper_models
 from rejoinder.trainers import health, loop

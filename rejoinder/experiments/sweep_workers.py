@@ -13,8 +13,8 @@ from queue import SimpleQueue
 import torch
 
 from rejoinder.errors import Interrupted
-from rejoinder.jobs import sweep_trial
-from rejoinder.jobs.sweep_trial import Trial
+from rejoinder.experiments import sweep_trial
+from rejoinder.experiments.sweep_trial import Trial
 from rejoinder.runtime.devices import choose_device
 from rejoinder.runtime.terminal import log, progress
 from rejoinder.trainers.loop import stop_requests

@@ -15,13 +15,13 @@ from typing import Any
 from rejoinder.errors import RejoinderError
 from rejoinder.evaluation.judges import Judges
 from rejoinder.evaluation.ranking import has_a_winner, measuring, objectives, ranked
+from rejoinder.experiments.report import REPORT, write_report
+from rejoinder.experiments.sweep_grid import Axis, points, read_axes, train_command
+from rejoinder.experiments.sweep_trial import EVALUATION, START, Trial
+from rejoinder.experiments.sweep_workers import log_of, run_trials, seats
 from rejoinder.jobs.environments import open_partner, partner_fingerprint
-from rejoinder.jobs.sweep_grid import Axis, points, read_axes, train_command
-from rejoinder.jobs.sweep_trial import EVALUATION, START, Trial
-from rejoinder.jobs.sweep_workers import log_of, run_trials, seats
 from rejoinder.jobs.train import check_training
 from rejoinder.reports.dashboard import PROJECTOR_FILES, remove_summaries
-from rejoinder.reports.page import REPORT, write_report
 from rejoinder.rewards.catalogue import parse_terms
 from rejoinder.runtime.arguments import checks_arguments
 from rejoinder.runtime.files import read_record, remove, write_json, write_together

@@ -12,13 +12,13 @@ import torch
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.encoded import check_split, natural_size, no_labels, open_corpus, training_labels
 from rejoinder.errors import Collapsed, RejoinderError
+from rejoinder.experiments.report import REPORT, write_report
 from rejoinder.jobs.environments import open_partner
 from rejoinder.jobs.evaluate import evaluate
 from rejoinder.jobs.pretrain import pretrain
 from rejoinder.jobs.train import check_training, facts_of, train
 from rejoinder.reports.contents import RESULTS
 from rejoinder.reports.dashboard import log_evaluation
-from rejoinder.reports.page import REPORT, write_report
 from rejoinder.rewards.catalogue import parse_terms
 from rejoinder.runtime import ranks
 from rejoinder.runtime.arguments import checks_arguments, listed
