@@ -51,7 +51,7 @@ def _cell(model: Entry, first: Entry, figure: Figure) -> dict[str, Any]:
         "change": None if change is None else figure.shown(change, "+"),
         "stars": ("**" if p < 0.001 else "*") if significant else "",
         "verdict": ("better" if change * figure.better > 0 else "worse")
-        if change and significant and figure.better
+        if change and (significant or p is None) and figure.better
         else "",
         "unseen": None if model["unseen"].get(key) is None else figure.shown(model["unseen"][key]),
         "published": None if key not in model.get("published", {}) else figure.shown(model["published"][key]),

@@ -95,6 +95,7 @@ def test_simulating_a_model_moved_without_its_helpers_trains_none(cli, finished_
         "total",
         "coherence",
         "overuse",
+        "overuse-2",
         "catchphrase",
         "length",
     }
