@@ -62,7 +62,7 @@ def policy_update(load: Workload) -> None:
     def update(step: int) -> float:
         env.prompts.going = inputs(step)[0]
         ours.update(step)
-        lengths["ours"] += env.spoken[0].replies.lengths.tolist()
+        lengths["ours"] += env.conversation.spoken[0].replies.lengths.tolist()
         return 1
 
     def theirs(step: int) -> float:

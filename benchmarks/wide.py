@@ -33,9 +33,8 @@ from rejoinder.runtime.devices import mixed_precision
 from rejoinder.runtime.seeds import random_for
 from rejoinder.settings.decoding import GREEDY, SAMPLE, Decoding
 from rejoinder.settings.model import CellKind, PolicyKind
-from rejoinder.trainers.batches import means
 from rejoinder.trainers.learner import Learner
-from rejoinder.trainers.objectives import likelihood
+from rejoinder.trainers.objectives import likelihood, supervised_losses
 
 ROWS, SHORT, LONG = 1024, 2, 200
 APART = 2
@@ -115,7 +114,7 @@ def networks(load: Workload) -> None:
     updates, scorings = {}, {}
 
     def update(policy: Policy, learner: Learner, batch: Batch) -> None:
-        learner.step(lambda: means(likelihood(policy, batch), 1.0))
+        learner.step(supervised_losses(policy, likelihood, batch, 1.0))
 
     for shape, schedule in plans:
         name, policy = f"{shape.policy}, {shape.cell}", load.policy(shape).train()

@@ -75,14 +75,17 @@ class Trial(Settings):
         return None
 
 
-def _stop_when_told() -> None:
-    """Standard input ends when the sweep closes it, or dies."""
-    os.read(0, 1)
+def _stop_when_told(pipe: int) -> None:
+    """The pipe ends when the sweep closes it, or dies."""
+    os.read(pipe, 1)
     signal.raise_signal(signal.SIGTERM)
 
 
 def _main(trial: str, device: str) -> None:
-    threading.Thread(target=_stop_when_told, daemon=True).start()
+    # On Windows, loading a library hangs while a thread waits on standard input itself.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_stop_when_told, args=(pipe,), daemon=True).start()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("rejoinder").setLevel(logging.INFO)
     keep_freed_memory()

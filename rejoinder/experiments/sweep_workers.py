@@ -41,11 +41,14 @@ def run_trials(trials: Sequence[Trial], devices: Sequence[str]) -> dict[str, str
     def run(trial: Trial) -> int | None:
         if stop.is_set():
             return None
-        # Leaving the block ends the trial's input, which is its sign to save and stop.
-        with _start(trial, device := free.get()) as process:
-            while process.poll() is None and not stop.wait(0.1):
-                pass
-        free.put(device)
+        device = free.get()
+        try:
+            # Leaving the block ends the trial's input, which is its sign to save and stop.
+            with _start(trial, device) as process:
+                while process.poll() is None and not stop.wait(0.1):
+                    pass
+        finally:
+            free.put(device)
         return process.returncode
 
     with (

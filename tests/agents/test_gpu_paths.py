@@ -12,6 +12,7 @@ from toys import POLICIES, toy_context, toy_policy
 
 from rejoinder.agents import decoding as decoders
 from rejoinder.agents.packing import Packing
+from rejoinder.agents.recurrent import sru
 from rejoinder.agents.recurrent.cells import stack
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.decoding import GREEDY, SAMPLE, Decoding
@@ -87,3 +88,14 @@ def test_graphs_in_bfloat16_write_what_single_steps_do(cell):
         with mixed_precision(GPU, "bfloat16"):
             found.append(decoders.generate(policy, context, SAMPLE, np.random.default_rng(0)).ids())
     assert found[0] == found[1] == found[2]
+
+
+@pytest.mark.parametrize(("compiler", "header"), [(True, True), (False, True), (True, False)])
+def test_triton_is_used_only_where_it_can_build_its_launcher(monkeypatch, tmp_path, compiler, header):
+    monkeypatch.setattr(sru, "find_spec", lambda name: name)
+    monkeypatch.setattr(sru.sysconfig, "get_path", lambda _: tmp_path)
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (tmp_path / ("gcc" if compiler else "ls")).touch(0o755)
+    (tmp_path / ("Python.h" if header else "other.h")).touch()
+    assert sru._has_triton.__wrapped__() == (compiler and header)

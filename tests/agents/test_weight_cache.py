@@ -54,7 +54,8 @@ def test_a_policy_notices_a_change_to_any_one_of_its_weights(precision, mode):
             policy.log_probs(context, replies)
             policy.load_state_dict({name: weight}, strict=False)
             expected = copy.deepcopy(policy).log_probs(context, replies)
-            assert torch.equal(policy.log_probs(context, replies), expected), name
+            # A copy made in inference mode can round differently. A stale weight is off by 0.1 or more.
+            assert torch.allclose(policy.log_probs(context, replies), expected, atol=1e-4, rtol=0), name
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from benchmarks import __main__ as suite
+from benchmarks import wide
 from benchmarks.baseline import END, PAD, Sampling, Textbook, descend, padded
 from benchmarks.baseline_update import TextbookUpdate
 from benchmarks.decoding import count_tokens
@@ -68,17 +69,24 @@ def test_the_baselines_action_values_match_enumeration():
         assert values[row, : len(reply)].tolist() == pytest.approx(exact, abs=0.05)
 
 
-def test_the_baseline_pays_the_rewards_that_we_do(load):
+def test_the_baseline_pays_the_rewards_that_we_do(load, monkeypatch):
+    for module in (
+        "ngram_counts",
+        "reuse",
+    ):  # the baseline counts exactly, so no two n-grams may share a hash
+        monkeypatch.setattr(f"rejoinder.rewards.{module}.BUCKETS", 16_777_213)
     ours = trainer(load, "self-play")
     mixture, (context, replies) = ours.env.mixture, load.prompts(200, 0)
     model, histories, said = textbook(load, ours.policy.shape), load.histories(context), load.ids(replies)
     baseline = TextbookUpdate(model, ours.settings, mixture, word_ids(load), histories)
-    mixture.observe(replies, mixture(context, replies).terms)
+    mixture.observe(replies, context.label, mixture(context, replies).terms)
     baseline.observe(said)
     theirs = baseline.rewards(histories, model.collate(histories), padded(said, CPU))
     for name, values in mixture(context, replies).terms.items():
         if name != "coherence":  # which depends on each side's network
-            torch.testing.assert_close(theirs[name], values, atol=0.02, rtol=0)
+            torch.testing.assert_close(
+                theirs[name], values, atol=0.02, rtol=0, msg=lambda m, name=name: f"{name}: {m}"
+            )
 
 
 @pytest.mark.parametrize("decoding", [Decoding(), Decoding(temperature=0.35, shortlist=500)])
@@ -88,6 +96,13 @@ def test_both_sides_write_replies_of_the_corpus_mean_length(load, decoding):
     how = Sampling(decoding.temperature, decoding.shortlist)
     theirs = count_tokens(textbook(load, shape, prior).reply(load.histories(context), shape.max_tokens, how))
     assert [ours.mean().item(), theirs.mean().item()] == pytest.approx([load.mean_length] * 2, rel=0.15)
+
+
+def test_the_wide_benchmark_runs(monkeypatch, capsys):
+    monkeypatch.setattr("benchmarks.runner.keep_freed_memory", lambda: None)
+    monkeypatch.setattr(wide, "LONG", 10)
+    assert wide.main(["networks", "environments", "--quick", "--size", "tiny"]) == 0
+    assert "Token-v0: reset" in capsys.readouterr().out
 
 
 def test_a_failing_job_fails_the_run_but_not_the_other_jobs(monkeypatch, tmp_path, capsys):

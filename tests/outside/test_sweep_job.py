@@ -103,11 +103,11 @@ def test_a_repeat_trains_nothing_and_other_settings_are_refused(swept, tmp_path,
 
 def test_a_signal_saves_the_trials_and_a_repeat_resumes_them(hred, tmp_path):
     (tmp_path / "slow.py").write_text(
-        "import pathlib, time\n"
+        "import os, pathlib, stat, time\n"
         f"folder = pathlib.Path({str(tmp_path)!r})\n"
         "def slow(history, reply):\n"
         "    if not (folder / 'begun').exists():\n"
-        "        (folder / 'begun').touch()\n"
+        "        (folder / 'begun').write_text(str(stat.S_ISFIFO(os.fstat(0).st_mode)))\n"
         "        time.sleep(1.5)\n"
         "    return len(reply) / 100\n"
     )
@@ -127,6 +127,7 @@ def test_a_signal_saves_the_trials_and_a_repeat_resumes_them(hred, tmp_path):
     finally:
         over.set()
     assert (out / "seed=0" / "checkpoint.safetensors").exists() and not (out / "seed=1").exists()
+    assert (tmp_path / "begun").read_text() == "False"  # on Windows, imports hang on a pipe being read
     assert sweep(hred, out, training, CHEAP)["chosen"]["model"] == "seed=0"
     assert "Resuming seed=0" in (out / "logs" / "seed=0.log").read_text()
     assert list(read_curves(out / "seed=0")["reward/total"]) == list(range(1, 13))
@@ -184,6 +185,17 @@ def test_more_weights_extend_a_sweep_and_only_overwrite_deletes_trials(hred, tmp
     begin("length(target=3)=1,2", overwrite=True)
     assert all(path.exists() for path in [*notes, theirs / "weights.safetensors"])
     assert [path.name for path in trial.iterdir()] == ["a.txt"]
+
+
+def test_a_trial_that_cannot_start_does_not_hang_the_rest(hred, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError("too many processes")
+
+    monkeypatch.setattr(sweep_workers, "_start", refuse)
+    with pytest.raises((OSError, RejoinderError), match="too many processes"):
+        sweep(
+            hred, tmp_path / "out", replace(BRIEF, reward=("length",)), replace(CHEAP, seeds=(0, 1), jobs=1)
+        )
 
 
 def test_each_gpu_gets_a_seat(monkeypatch):

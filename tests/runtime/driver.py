@@ -9,11 +9,12 @@ import sys
 
 from rejoinder.agents.recurrent import policy as recurrent
 from rejoinder.cli.main import _dispatch, main
+from rejoinder.jobs import train
 from rejoinder.settings import helper_models
-from rejoinder.trainers import health, learner, loop
+from rejoinder.trainers import learner, loop
 
 helper_models._READERS["tiny"] |= {"width": 16, "embedding": 16, "steps": 4, "dropout": 0.0}
-loop.CHECKPOINT_SECONDS, recurrent.LABEL_DROPOUT, health.REFERENCES = 0.0, 0.0, 40
+loop.CHECKPOINT_SECONDS, recurrent.LABEL_DROPOUT, train.REFERENCES = 0.0, 0.0, 40
 
 
 def step(self, losses, rate_scale=1.0, step=learner.Learner.step):

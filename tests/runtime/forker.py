@@ -17,14 +17,15 @@ from types import SimpleNamespace
 import torch
 
 from rejoinder.cli.main import main
+from rejoinder.experiments import run as _run  # noqa: F401
 from rejoinder.experiments import sweep_trial, sweep_workers
-from rejoinder.jobs import run as _run  # noqa: F401
+from rejoinder.jobs import train
 from rejoinder.reports import charts  # noqa: F401
 from rejoinder.settings import helper_models
-from rejoinder.trainers import health, loop
+from rejoinder.trainers import loop
 
 helper_models._READERS["tiny"] |= {"width": 16, "embedding": 16, "steps": 4, "batch_tokens": 200}
-loop.CHECKPOINT_SECONDS, health.REFERENCES = 0.0, 40
+loop.CHECKPOINT_SECONDS, train.REFERENCES = 0.0, 40
 torch.optim.SGD([torch.zeros(1)])  # the first optimiser imports as much again as torch itself
 HEARD, SAID = os.dup(0), os.dup(1)
 
@@ -59,7 +60,7 @@ class Trial(get_context("fork").Process):
 
     def __init__(self, command, stdout, **_):
         heard, told = os.pipe()
-        self.stdin, self.wait, self.communicate = os.fdopen(told), self.join, self.join
+        self.stdin = os.fdopen(told)
         super().__init__(args=(heard, stdout.fileno(), command[-2:]))
         self.start()
 
@@ -69,6 +70,14 @@ class Trial(get_context("fork").Process):
         os.dup2(heard, 0)
         os.dup2(log, 2)
         sweep_trial._main(*arguments)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stdin.close()
+        self.join()
+        self.poll()
 
     def poll(self):
         self.returncode = self.exitcode

@@ -146,7 +146,7 @@ def test_sigkill_at_random_moments_leaves_the_uninterrupted_weights(forked, tmp_
     tuning = f"{model} {TRAIN} --reward discriminator"
     commands = {
         "pretrain": f"{PRETRAIN} --corpus {corpus} --steps 12",
-        "train": f"train {tuning} --reward reuse --algorithm ppo --env dialogue --kl-target 1 --steps 12",
+        "train": f"train {tuning} --reward reuse --algorithm ppo --env dialogue --turns 2 --kl-target 1 --steps 12",
         "run": f"run {recipe} --corpus {corpus}",
         "sweep": f"sweep {tuning} --reward length=0,1 --steps 4 --jobs 1 --rank-by perplexity",
     }
@@ -212,7 +212,7 @@ def test_two_ranks_give_the_update_and_the_dialogues_of_one(tmp_path):
 
 def test_two_nodes_stay_in_step_through_adversarial_training(ncm, tmp_path):
     launcher = ranks_on("--nnodes", 2, "--nproc-per-node", 1)
-    command = f"train {ncm} --env dialogue --algorithm ppo --reward implicit-discriminator {TRAIN}"
+    command = f"train {ncm} --env dialogue --turns 2 --algorithm ppo --reward implicit-discriminator {TRAIN}"
     command += f" --steps 4 --out {tmp_path}/m"
     nodes = [start([*launcher, "--node-rank", node], command) for node in (0, 1)]
     first, second = digests([line for node in nodes for line in finish(node)])

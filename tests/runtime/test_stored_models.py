@@ -9,6 +9,7 @@ import torch
 
 import rejoinder
 from rejoinder import Decoding, PretrainSettings, RejoinderError
+from rejoinder.runtime.board import read_curves
 from rejoinder.runtime.checkpoint import load_checkpoint, save_checkpoint
 from rejoinder.runtime.files import digest
 from rejoinder.runtime.workspace import locked
@@ -39,6 +40,19 @@ def test_a_model_of_each_format_opens_and_says_what_it_was_taught(version):
     replies = [model.reply("Tea or coffee?", act, Decoding("greedy")) for act in ("inform", "question")]
     assert replies == ["I like tea.", "Is it hot?"]
     assert not torch.equal(model.supervised().readout.weight, model.policy.readout.weight)
+
+
+def test_runs_interrupted_under_format_2_go_on_from_their_checkpoints(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FORMAT_1.with_name("interrupted-2"), tmp_path / "runs"))
+    write_corpus(Path("c.jsonl"), "yes")
+    for command in (
+        "pretrain --corpus c.jsonl --width 8 --embedding 8 --layers 1 --steps 4 --out pretraining",
+        "train start --reward length --steps 4 --prompts 2 --on-collapse continue --out tuning",
+    ):
+        result, out = cli(*command.split()), command.split()[-1]
+        assert result.status == 0, result.err
+        assert list(read_curves(Path(out))["loss/supervised"]) == [3, 4]
+        assert rejoinder.load_model(out).card.format == 3
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,12 @@ Its gates do not depend on the previous state, so a layer is one matrix product 
 a linear scan, which a kernel does in one pass.
 """
 
+import os
+import shutil
+import sysconfig
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,7 +76,9 @@ def _plain_scan(product: Tensor, skip: Tensor, memory: Tensor, sizes: list[int])
 
 @cache
 def _has_triton() -> bool:
-    return find_spec("triton") is not None
+    """Triton builds each kernel's launcher from C, on first use."""
+    compiler = any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]))
+    return bool(find_spec("triton")) and compiler and Path(sysconfig.get_path("include"), "Python.h").exists()
 
 
 def _scan(
