@@ -93,8 +93,10 @@ def _dispatch(arguments: list[str]) -> None:
         return _overview(arguments)
     import tyro
 
+    from rejoinder.cli.options import command_line
     from rejoinder.runtime.memory import keep_freed_memory
 
+    command_line.set(tuple(arguments))
     module, function = COMMANDS[name][0].split(":")
     _log_to_stderr()
     keep_freed_memory()

@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-import sys
+from contextvars import ContextVar
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -41,9 +41,12 @@ Rewards = Annotated[
 ]
 
 
+command_line: ContextVar[tuple[str, ...]] = ContextVar("command_line", default=())
+
+
 def typed(settings: Any) -> dict[str, Any]:
     """Those of `settings` that the command line gives, even where it gives their defaults."""
-    flags = (word.partition("=")[0][2:] for word in sys.argv if word.startswith("--"))
+    flags = (word.partition("=")[0][2:] for word in command_line.get() if word.startswith("--"))
     names = {flag.removeprefix("no-").replace("-", "_") for flag in flags}
     return {name: value for name, value in asdict(settings).items() if name in names} | non_defaults(settings)
 

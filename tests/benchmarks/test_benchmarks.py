@@ -69,16 +69,12 @@ def test_the_baselines_action_values_match_enumeration():
         assert values[row, : len(reply)].tolist() == pytest.approx(exact, abs=0.05)
 
 
-def test_the_baseline_pays_the_rewards_that_we_do(load, monkeypatch):
-    for module in (
-        "ngram_counts",
-        "reuse",
-    ):  # the baseline counts exactly, so no two n-grams may share a hash
-        monkeypatch.setattr(f"rejoinder.rewards.{module}.BUCKETS", 16_777_213)
+def test_the_baseline_pays_the_rewards_that_we_do(load):
     ours = trainer(load, "self-play")
     mixture, (context, replies) = ours.env.mixture, load.prompts(200, 0)
     model, histories, said = textbook(load, ours.policy.shape), load.histories(context), load.ids(replies)
     baseline = TextbookUpdate(model, ours.settings, mixture, word_ids(load), histories)
+    next(term for term in mixture.terms if term.name == "reuse").reward.counts.zero_()
     mixture.observe(replies, context.label, mixture(context, replies).terms)
     baseline.observe(said)
     theirs = baseline.rewards(histories, model.collate(histories), padded(said, CPU))

@@ -28,9 +28,8 @@ DRIVER, FORKER = Path(__file__).with_name("driver.py"), Path(__file__).with_name
 KILLS = int(os.environ.get("REJOINDER_TEST_KILLS", 8))
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
 PRETRAIN = "pretrain --width 16 --embedding 16 --batch-tokens 300 --max-tokens 8 --precision float32"
-TRAIN = (
-    "--prompts 5 --discriminator-batch 7 --supervised-tokens 200 --precision float32 --on-collapse continue"
-)
+PLAIN = "--prompts 5 --supervised-tokens 200 --precision float32 --on-collapse continue"
+TRAIN = f"{PLAIN} --discriminator-batch 7"
 RECIPE = """
 pretrained = { width = 16, embedding = 16, batch_tokens = 200, max_tokens = 6, steps = 6 }
 tuned = { from = "pretrained", reward = "discriminator", prompts = 4, steps = 6, on_collapse = "continue" }
@@ -146,7 +145,7 @@ def test_sigkill_at_random_moments_leaves_the_uninterrupted_weights(forked, tmp_
     tuning = f"{model} {TRAIN} --reward discriminator"
     commands = {
         "pretrain": f"{PRETRAIN} --corpus {corpus} --steps 12",
-        "train": f"train {tuning} --reward reuse --algorithm ppo --env dialogue --turns 2 --kl-target 1 --steps 12",
+        "train": f"train {tuning} --reward reuse --algorithm ppo --env dialogue --kl-target 1 --steps 12",
         "run": f"run {recipe} --corpus {corpus}",
         "sweep": f"sweep {tuning} --reward length=0,1 --steps 4 --jobs 1 --rank-by perplexity",
     }
@@ -183,12 +182,13 @@ def test_sigkill_at_random_moments_leaves_the_uninterrupted_weights(forked, tmp_
 
 def test_two_ranks_give_the_update_and_the_dialogues_of_one(tmp_path):
     def jobs(out):
-        train = f"train {tmp_path}/one/first {TRAIN}"
+        train = f"train {tmp_path}/one/first {PLAIN}"
         return " then ".join(
             [
                 f"{PRETRAIN} --width 64 --dropout 0 --steps 1 --out {out}/first",  # wide enough for Muon
                 f"{train} --reward length --algorithm reinforce --steps 1 --out {out}/token",
-                f"{train} --reward discriminator --reward reuse --steps 2 --out {out}/rival",
+                f"{train} --reward discriminator --discriminator-batch 7 --reward reuse --steps 2"
+                f" --out {out}/rival",
                 f"simulate {tmp_path}/one/first --dialogues 600 --turns 2 --out {out}/dialogues.jsonl",
             ]
         )
@@ -212,7 +212,7 @@ def test_two_ranks_give_the_update_and_the_dialogues_of_one(tmp_path):
 
 def test_two_nodes_stay_in_step_through_adversarial_training(ncm, tmp_path):
     launcher = ranks_on("--nnodes", 2, "--nproc-per-node", 1)
-    command = f"train {ncm} --env dialogue --turns 2 --algorithm ppo --reward implicit-discriminator {TRAIN}"
+    command = f"train {ncm} --env dialogue --algorithm ppo --reward implicit-discriminator {TRAIN}"
     command += f" --steps 4 --out {tmp_path}/m"
     nodes = [start([*launcher, "--node-rank", node], command) for node in (0, 1)]
     first, second = digests([line for node in nodes for line in finish(node)])
