@@ -26,6 +26,8 @@ _EXPORTS = {
     "rewards.base": ("Reward", "Partial", "Resources"),
     "rewards.mixture": ("Term",),
     "rewards.plugins": ("TextReward",),
+    "envs.task": ("Task", "Outcome"),
+    "jobs.check_task": ("check_task",),
     "storage.model": ("Model", "load_model"),
     "jobs.pretrain": ("pretrain",),
     "jobs.train": ("train",),

@@ -9,6 +9,7 @@ import torch
 
 from rejoinder.agents.recurrent import encoder as reader
 from rejoinder.agents.recurrent.policy import RecurrentPolicy
+from rejoinder.agents.transformer.policy import TransformerPolicy
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.corpus import Corpus, Split
 from rejoinder.corpora.examples import Examples
@@ -41,6 +42,18 @@ def toy_policy(policy="ncm", cell="sru", words=8, cutoffs=(6, 9), seed=0, spread
     )
     with mock.patch.object(reader, "CUTOFFS", cutoffs):
         network = RecurrentPolicy(Architecture(policy, cell, **shape), WordVocabulary(WORDS[:words]), LABELS)
+    return _shaken(network, spread)
+
+
+def toy_transformer(words=8, seed=0, labels=LABELS, spread=0.1, **shape):
+    torch.manual_seed(seed)
+    shape = {"width": 64, "layers": 2, "feedforward": 10, "max_tokens": 3, "context_turns": 32} | shape
+    return _shaken(
+        TransformerPolicy(Architecture("transformer", **shape), WordVocabulary(WORDS[:words]), labels), spread
+    )
+
+
+def _shaken(network, spread):
     with torch.no_grad():
         for weight in network.parameters():
             weight.add_(torch.randn_like(weight) * spread)

@@ -1,14 +1,19 @@
 """Who can take a side in a dialogue. Turns cross between partners as text, so any two can talk."""
 
+import inspect
+import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import groupby
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-from rejoinder.agents.api import ChatServer, Messages, spoken
+from rejoinder.agents.api import ChatServer, Messages, UnusableAnswer, spoken
 from rejoinder.agents.decoding import choose_labels, generate
+from rejoinder.agents.picking import likeliest_choices
 from rejoinder.agents.policy import Policy
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import Utterances
@@ -22,6 +27,9 @@ SERVER_TOKENS = 64
 """A server's reply is cut off at this length, unless the decoding sets another."""
 OPENING = "(Begin the conversation.)"
 """Many chat templates insist that the user speaks first, so this stands before a server's own opener."""
+PICK = "(The conversation is over. Make your private choice, and answer with its number alone.)"
+
+Choices = Sequence[Sequence[str]]
 
 
 class Partner(Protocol):
@@ -34,6 +42,11 @@ class Partner(Protocol):
         """`context`, asking for the label that this partner will use next."""
 
     def reply(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances: ...
+
+    def choose(
+        self, context: Context, vocabulary: Vocabulary, choices: Choices, random: np.random.Generator
+    ) -> list[str]:
+        """Once the talk is over: one of each row's `choices`."""
 
 
 class PolicyPartner:
@@ -69,31 +82,59 @@ class PolicyPartner:
         )
         return vocabulary.convert(replies, self.policy.vocabulary)
 
+    def choose(
+        self, context: Context, vocabulary: Vocabulary, choices: Choices, random: np.random.Generator
+    ) -> list[str]:
+        asked = self._heard(context, vocabulary).choosing(self.policy.vocabulary)
+        return likeliest_choices(self.policy, asked, choices)
+
 
 class FunctionPartner:
-    """Any function from the turns so far, oldest first, to the next one."""
+    """Any function from the turns so far, oldest first, to the next one. If it has such parameters, it gets
+    its `brief`, and as `mine` whether it spoke each turn. To make a pick it is called with `choices` too,
+    and returns one of them."""
 
     labels: Sequence[str] = ()
 
-    def __init__(self, function: Callable[[list[str]], str]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., str]) -> None:
+        self.function, self.parameters = function, set()
+        with suppress(ValueError, TypeError):
+            self.parameters = set(inspect.signature(function).parameters)
 
     def choose_labels(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Context:
         return context.asking(ABSENT)
 
     def reply(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances:
-        with torch.autocast(context.device.type, enabled=False):
-            return vocabulary.encode(map(self._answer, context.texts(vocabulary)), context.device)
+        return vocabulary.encode(self._answers(context, vocabulary), context.device)
 
-    def _answer(self, history: list[str]) -> str:
+    def choose(
+        self, context: Context, vocabulary: Vocabulary, choices: Choices, random: np.random.Generator
+    ) -> list[str]:
+        if "choices" not in self.parameters:
+            raise RejoinderError(
+                "This task ends in a pick, so the partner must be a function (history, brief, choices=None)."
+            )
+        return self._answers(context, vocabulary, choices)
+
+    def _answers(self, context: Context, vocabulary: Vocabulary, choices: Choices = ()) -> list[str]:
+        columns = (context.texts(vocabulary), context.briefs(vocabulary), (context.speakers == 0).tolist())
+        with torch.autocast(context.device.type, enabled=False):
+            return [self._answer(*row) for row in zip(*columns, choices or [()] * len(context), strict=True)]
+
+    def _answer(self, history: list[str], brief: str, mine: list[bool], choices: Sequence[str]) -> str:
+        known = {"brief": brief, "mine": mine[len(mine) - len(history) :]}
+        given: dict[str, Any] = {name: value for name, value in known.items() if name in self.parameters}
         try:
-            reply = self.function(list(history))
+            reply = self.function(list(history), **given | ({"choices": list(choices)} if choices else {}))
         except FAULTS as error:
             raise RejoinderError(
                 f"The partner raised {describe(error)}, answering {history[-1:]}."
             ) from error
-        if not isinstance(reply, str) or not reply.strip():
-            raise RejoinderError(f"The partner must return text, but gave {reply!r:.80} for {history[-1:]}.")
+        if not isinstance(reply, str) or not reply.strip() or (choices and reply not in choices):
+            wanted = "one of its choices" if choices else "text"
+            raise RejoinderError(
+                f"The partner must return {wanted}, but gave {reply!r:.80} for {history[-1:]}."
+            )
         return reply
 
 
@@ -103,7 +144,7 @@ class ServerPartner:
     labels: Sequence[str] = ()
 
     def __init__(self, server: ChatServer, prompt: str | None = None, decoding: Decoding = SAMPLE) -> None:
-        self.server, self.system = server, [("system", prompt)] if prompt else []
+        self.server, self.prompt = server, prompt
         # The protocol has no beam search, and no top-k.
         self.sampling = {
             "temperature": decoding.temperature if decoding.decode == "sample" else 0,
@@ -114,10 +155,44 @@ class ServerPartner:
         return context.asking(ABSENT)
 
     def reply(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances:
-        chats = [[*self.system, *user_first(chat)] for chat in as_messages(context, vocabulary)]
-        seeds = random.integers(2**30, size=len(chats)).tolist()
-        answers = self.server.answers(chats, seeds, spoken, None, **self.sampling)
+        seeds = random.integers(2**30, size=len(context)).tolist()
+        answers = self.server.answers(self._chats(context, vocabulary), seeds, spoken, None, **self.sampling)
         return vocabulary.encode(answers, context.device)
+
+    def _chats(self, context: Context, vocabulary: Vocabulary) -> list[Messages]:
+        told = ("\n\n".join(filter(None, (self.prompt, brief))) for brief in context.briefs(vocabulary))
+        return [
+            [("system", text)] * bool(text) + user_first(chat)
+            for text, chat in zip(told, as_messages(context, vocabulary), strict=True)
+        ]
+
+    def choose(
+        self, context: Context, vocabulary: Vocabulary, choices: Choices, random: np.random.Generator
+    ) -> list[str]:
+        """A server gives no likelihoods, so it is asked for a number."""
+        chats, seeds = self._chats(context, vocabulary), random.integers(2**30, size=len(context)).tolist()
+        picks: dict[int, str] = {}
+        for count in dict.fromkeys(map(len, choices)):
+            rows = [row for row, offered in enumerate(choices) if len(offered) == count]
+            asked = [_asked_to_pick(chats[row], choices[row]) for row in rows]
+            numbers = self.server.answers(
+                asked, [seeds[row] for row in rows], partial(_number, count), None, **self.sampling
+            )
+            picks |= {row: choices[row][number - 1] for row, number in zip(rows, numbers, strict=True)}
+        return [picks[row] for row in range(len(choices))]
+
+
+def _asked_to_pick(chat: Messages, choices: Sequence[str]) -> Messages:
+    question = "\n".join([PICK, *(f"{number}. {text}" for number, text in enumerate(choices, 1))])
+    if chat[-1][0] == "user":
+        return [*chat[:-1], ("user", f"{chat[-1][1]}\n\n{question}")]
+    return [*chat, ("user", question)]
+
+
+def _number(most: int, answer: str) -> int:
+    if not ((found := re.match(r"\W*(\d{1,4})\b", answer)) and 1 <= int(found[1]) <= most):
+        raise UnusableAnswer(f"a number from 1 to {most}")
+    return int(found[1])
 
 
 def as_messages(context: Context, vocabulary: Vocabulary) -> list[Messages]:

@@ -1,7 +1,6 @@
 """`chat`."""
 
 import sys
-from contextlib import suppress
 
 from rejoinder.cli.options import (
     READING,
@@ -12,13 +11,16 @@ from rejoinder.cli.options import (
     Reading,
     checked,
     for_reranking,
+    typed,
 )
-from rejoinder.cli.output import say
+from rejoinder.cli.output import note, read_line, say
 from rejoinder.cli.startup import long_lived
 from rejoinder.errors import RejoinderError, unknown
 from rejoinder.settings.base import Seeded
 from rejoinder.settings.decoding import SAMPLE, Decoding
+from rejoinder.settings.play import PlaySettings
 
+_PLAY = PlaySettings()
 _COMMANDS = ("act", "auto", "reset", "quit", "exit", "help")
 
 
@@ -27,17 +29,26 @@ def chat(
     act: str | None = None,
     decoding: Flat[Decoding] = SAMPLE,
     seed: int | None = None,
+    settings: Flat[PlaySettings] = _PLAY,
     corpus: OtherCorpus = None,
     device: Device = "auto",
     reading: Reading = READING,
 ) -> None:
     """Talk to a model. Start a line with an act, as in `/question I went to Paris`, to choose the reply's.
 
+    With --task, you play the roles that the model does not.
+
     Args:
         act: The act of every reply until it is changed; by default the model picks one that suits.
         seed: Decides the samples; by default they differ each time.
     """
     decoding, seed = checked(decoding), seed and Seeded.of({"seed": seed}).seed
+    if (settings := checked(settings)).task and act is None:
+        from rejoinder.cli.playing import play_with_person
+
+        return play_with_person(model, settings, typed(decoding), seed, corpus, typed(reading), device)
+    if settings.task or settings.role:
+        raise RejoinderError("--role needs --task, and --act needs a chat without one.")
     options = for_reranking(corpus, reading, decoding)
     with long_lived():
         import numpy as np
@@ -55,8 +66,8 @@ def chat(
         backward = backward_model(ModelCorpus(agent, corpus, options))
     history: list[str] = []
     acts = [label.casefold() for label in agent.labels]
-    _note(_help(agent.labels))
-    while (line := _read()) is not None:
+    note(_help(agent.labels))
+    while (line := read_line()) is not None:
         command, _, text = line[1:].partition(" ") if line.startswith("/") else ("", "", line)
         command, text, asked = command.casefold(), text.strip(), act
         try:
@@ -64,12 +75,12 @@ def chat(
                 asked = command
             elif command in acts or command == "act":
                 act = agent.labels[label_index(text or command, agent.labels)]
-                _note(f"Replies will be: {act}.")
+                note(f"Replies will be: {act}.")
                 continue
             elif command and command not in _COMMANDS:
                 raise unknown("command", f"/{command}", [f"/{name}" for name in (*acts, *_COMMANDS)])
         except RejoinderError as error:
-            _note(str(error))
+            note(str(error))
             continue
         if command in ("quit", "exit"):
             break
@@ -78,30 +89,12 @@ def chat(
         elif command == "reset":
             history.clear()
         elif command == "help":
-            _note(_help(agent.labels))
+            note(_help(agent.labels))
         elif text:
             [(reply, label)] = agent.replies([[*history, text]], [asked], decoding, random, backward)
             history += [text, reply]
             say(f"bot{f' [{label}]' if label else ''}: {reply}")
             sys.stdout.flush()
-
-
-def _read() -> str | None:
-    if sys.stdin.isatty():
-        with suppress(ImportError):
-            import readline  # noqa: F401 (gives `input` editing and history)
-    try:
-        return input("you: " if sys.stdin.isatty() else "").strip()
-    except (EOFError, KeyboardInterrupt):
-        return None
-    except UnicodeDecodeError as error:
-        raise RejoinderError(f"The input is not {error.encoding} text.") from None
-
-
-def _note(text: str) -> None:
-    from rejoinder.runtime.terminal import plain
-
-    print(plain(text), file=sys.stderr)
 
 
 def _help(labels: tuple[str, ...]) -> str:

@@ -24,6 +24,25 @@ def say(*lines: str) -> None:
         print(plain("\n".join(lines)))
 
 
+def read_line() -> str | None:
+    """What the user types; None at the end."""
+    if sys.stdin.isatty():
+        with suppress(ImportError):
+            import readline  # noqa: F401 (gives `input` editing and history)
+    try:
+        return input("you: " if sys.stdin.isatty() else "").strip()
+    except (EOFError, KeyboardInterrupt):
+        return None
+    except UnicodeDecodeError as error:
+        raise RejoinderError(f"The input is not {error.encoding} text.") from None
+
+
+def note(text: str) -> None:
+    from rejoinder.runtime.terminal import plain
+
+    print(plain(text), file=sys.stderr)
+
+
 def say_json(value: Any) -> None:
     say(json.dumps(value, indent=1))
 

@@ -4,8 +4,10 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from rejoinder.corpora.loading import SYNTHETIC
+from rejoinder.envs.games import game_text
 from rejoinder.evaluation.glossary import Figure, caveats, sections
-from rejoinder.evaluation.tables import figure_rows, names_of
+from rejoinder.evaluation.tables import cross_play_rows, figure_rows, names_of
 from rejoinder.metrics.diversity import variety_rows
 from rejoinder.runtime.terminal import table
 
@@ -21,7 +23,8 @@ def comparison(results: dict[str, Any], brief: bool = False) -> str:
     published = any(model.get("published") for model in models)
     parts = ["\n".join([*_heading(results), *caveats(results)]), _figures(results, names, brief, published)]
     if len(models) > 1:
-        parts[-1] += f"\nAgainst {names[0]}, by paired bootstrap over dialogues: * p < 0.05, ** p < 0.001."
+        unit = "scenarios or dialogues" if "task" in results else "dialogues"
+        parts[-1] += f"\nAgainst {names[0]}, by paired bootstrap over {unit}: * p < 0.05, ** p < 0.001."
     if published:
         parts[-1] += (
             "\nIn brackets: the published figure, from the paper's own tokeniser, vectors, judge and data."
@@ -29,7 +32,9 @@ def comparison(results: dict[str, Any], brief: bool = False) -> str:
     if groups := results.get("over_seeds"):
         heading, *rows = figure_rows(results, groups)
         parts.append(table([["Mean ± standard deviation over seeds", *heading[1:]], *rows]))
-    if not brief:
+    if not brief and (rows := cross_play_rows(results)):
+        parts.append(table(rows))
+    if not brief and results["pairs"]:
         rows = _rows(results, lambda model, figure: figure.shown(model["unseen"].get(figure.key)))
         parts.append(table([[f"On the {results['unseen_pairs']:,} pairs not in train", *names], *rows]))
     for name, model in zip(names, models, strict=True):
@@ -40,16 +45,20 @@ def comparison(results: dict[str, Any], brief: bool = False) -> str:
                 heading, *rows = variety_rows(variety)
                 parts.append(table([[f"{name}, {way}", *heading[1:]], *rows], left=3))
     parts.append("\n".join(_samples(results["samples"], names)))
+    for name, games in zip(names, results.get("task", {}).get("samples", ()), strict=False):
+        parts.append(f"{name}:\n" + textwrap.indent(game_text(games[0]), "    "))
     parts += [
         f"{name} COLLAPSED in training: {m['collapse']}."
         for name, m in zip(names, models, strict=True)
         if m["collapse"]
     ]
-    return "\n\n".join(parts)
+    return "\n\n".join(filter(None, parts))
 
 
 def _heading(results: dict[str, Any]) -> Iterator[str]:
-    corpus = "starter (synthetic and model-written)" if results["corpus"] == "starter" else results["corpus"]
+    if not (corpus := results["corpus"]):
+        return
+    corpus += " (synthetic and model-written)" * (corpus in SYNTHETIC)
     sampled = (
         f", sampled from {results['pairs_in_split']:,}"
         if results["pairs"] < results["pairs_in_split"]

@@ -92,7 +92,7 @@ def simulate(
     json: Json = False,
     reading: Reading = READING,
 ) -> None:
-    """Let a model talk to itself or to a partner. MODEL, as speaker B, answers the opener.
+    """Let a model talk to itself or to a partner. MODEL, as speaker B, answers the opener, or plays --task.
 
     Args:
         partner: Speaker A: a model's folder, hf:NAME, api:NAME, or file.py:function of the turns so far.
@@ -102,6 +102,7 @@ def simulate(
     """
     settings, decoding = checked(settings, own_openers=openers is not None), checked(decoding)
     from rejoinder.corpora.files import read_lines
+    from rejoinder.envs.games import game_text
     from rejoinder.evaluation.simulation_summary import Summary
     from rejoinder.jobs.simulate import simulate
     from rejoinder.runtime import ranks
@@ -124,7 +125,7 @@ def simulate(
         model,
         partner,
         settings,
-        decoding,
+        typed(decoding),
         openers=firsts,
         corpus=corpus,
         reading=typed(reading),
@@ -143,7 +144,10 @@ def simulate(
     if json:
         return say_json(summary.figures())
     for dialogue in shown:
-        say(*map(_turn, dialogue["turns"]), f"   [ended: {dialogue['stop']}]", "")
+        if settings.task:
+            say(game_text(dialogue), "")
+        else:
+            say(*map(_turn, dialogue["turns"]), f"   [ended: {dialogue['stop']}]", "")
     figures = summary.figures()
     say(
         "{dialogues:,} dialogues, {replies_per_dialogue:.1f} replies each".format(**figures)
@@ -151,8 +155,14 @@ def simulate(
         "Ended by: " + ", ".join(f"{name} {count:,}" for name, count in figures["stops"].items()),
         "Distinct-1 {distinct_1:.3f}, distinct-2 {distinct_2:.3f}, "
         "dull {dull_rate:.1%}, reused {reuse:.1%}".format(**figures),
-        "Mean reward: " + ", ".join(f"{name} {mean:.3f}" for name, mean in figures["rewards"].items()),
     )
+    means = {
+        f"Mean reward of {speaker}'s turns": own for speaker, own in figures["rewards_by_speaker"].items()
+    }
+    means |= {"Mean outcome": figures.get("outcomes"), "Figures": figures.get("figures")}
+    for title, values in means.items():
+        if values:
+            say(f"{title}: " + ", ".join(f"{name} {mean:.3f}" for name, mean in values.items()))
 
 
 def _turn(turn: dict[str, Any]) -> str:

@@ -34,7 +34,7 @@ _PRETRAIN, _TRAIN, _LEARN = PretrainSettings(), TrainSettings(), LearnSettings()
 
 def run(
     recipe: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="RECIPE")] = None,
-    corpus: str = "starter",
+    corpus: str | None = None,
     out: Path | None = None,
     reward: Rewards = (),
     sets: Sets = (),
@@ -51,10 +51,11 @@ def run(
     """Pretrain, tune and evaluate an agent. Repeat an interrupted command to continue it.
 
     Args:
-        recipe: controllable, self-play, either of those with -lm, kawano-2019, li-2016, or a TOML file. By
-            default, controllable for a labelled corpus and self-play otherwise.
+        recipe: controllable, self-play, either of those with -lm, negotiation, kawano-2019, li-2016, or a
+            TOML file. By default, controllable for a labelled corpus and self-play otherwise.
             Change a stage with --set tuned.steps=100.
-        corpus: starter (synthetic and model-written), dailydialog, or a file, folder or archive.
+        corpus: dailydialog, dealornodeal, or a file, folder or archive. By default a synthetic,
+            model-written one: starter, or bargains for negotiation.
         out: The folder for the models; by default, under runs/.
         size: By default, tiny below 400,000 training tokens and small above.
         seed: For every stage.
@@ -86,10 +87,15 @@ def run(
         say_json(results)
     else:
         say("", comparison(results, brief=True), "", f"The full report is {folder / REPORT}. Next:")
-        say(f"  rejoinder chat {models[-1]}", f"  rejoinder simulate {models[-1]} --dialogues 3")
-        say(f"  rejoinder evaluate {' '.join(models)}", f"  tensorboard --logdir {quoted(folder)}")
+        task = _task_option(results["job"]["settings"].get("task"))
+        say(f"  rejoinder chat {models[-1]}{task}", f"  rejoinder simulate {models[-1]}{task} --dialogues 3")
+        say(f"  rejoinder evaluate {' '.join(models)}{task}", f"  tensorboard --logdir {quoted(folder)}")
     if results["failures"]:
         raise Collapsed("\n".join(results["failures"]))
+
+
+def _task_option(task: str | None) -> str:
+    return f" --task {quoted(task)}" if task else ""
 
 
 def pretrain(
@@ -150,13 +156,17 @@ def train(
             quoted(each.directory) for each in train_each_seed(model, out, settings, seeds, **options)
         )
         return say(
-            f"Saved a model for each seed in {out}. Next:", f"  rejoinder evaluate {quoted(model)} {folders}"
+            f"Saved a model for each seed in {out}. Next:",
+            f"  rejoinder evaluate {quoted(model)} {folders}{_task_option(settings.task)}",
         )
     tuned = train(
         model, out, settings, corpus=corpus, reading=typed(reading), device=device, overwrite=overwrite
     )
     say(f"Saved {out}, from update {tuned.card.steps_kept} of {settings.steps}. Next:")
-    say(f"  rejoinder evaluate {quoted(model)} {quoted(out)}", f"  tensorboard --logdir {quoted(out)}")
+    say(
+        f"  rejoinder evaluate {quoted(model)} {quoted(out)}{_task_option(settings.task)}",
+        f"  tensorboard --logdir {quoted(out)}",
+    )
 
 
 def learn(

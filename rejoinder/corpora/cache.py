@@ -96,6 +96,7 @@ def _write(corpus: Corpus, entry: Path) -> None:
             "briefs": corpus.splits["train"].brief_table,
             "model_labelled": corpus.model_labelled,
             "ids": {name: split.ids for name, split in corpus.splits.items()},
+            "games": {name: split.games for name, split in corpus.splits.items()},
             "report": asdict(corpus.report),
         }
         (folder / "corpus.json").write_text(json.dumps(description), encoding="ascii")
@@ -118,6 +119,7 @@ def _open(name: str, entry: Path) -> Corpus | None:
                 **{field: mapped(f"{split}.{field}") for field in _ARRAYS},
                 labels={key: mapped(f"{split}.labels{index}") for index, key in enumerate(label_names)},
                 ids=ids,
+                games=saved["games"][split],
                 speaker_table=saved["speaker_names"],
                 brief_table=saved["briefs"],
             )

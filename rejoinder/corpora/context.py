@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rejoinder.corpora.dialogue import CHOOSE
 from rejoinder.corpora.utterances import Utterances
 from rejoinder.corpora.vocabulary import Vocabulary
 from rejoinder.runtime.devices import indices_on
@@ -31,6 +32,8 @@ class Context:
     """[rows]: the label that the reply should have, or ABSENT."""
     turn: Tensor
     """[rows]: how many turns came before the reply."""
+    brief: Tensor | None = None
+    """[rows]: the index in the pool of what only the one who replies was told, or ABSENT."""
 
     @classmethod
     def of(
@@ -53,9 +56,10 @@ class Context:
     @classmethod
     def cat(cls, parts: Sequence["Context"]) -> "Context":
         slots = max(part.slots for part in parts)
-        histories, offset = [], 0
+        histories, briefs, offset = [], [], 0
         for part in parts:
             histories.append(torch.where(part.history == ABSENT, ABSENT, part.history + offset))
+            briefs.append(torch.where(part.brief_index == ABSENT, ABSENT, part.brief_index + offset))
             offset += len(part.pool)
         return cls(
             Utterances.cat([part.pool for part in parts]),
@@ -63,13 +67,27 @@ class Context:
             torch.cat([F.pad(part.speakers, (slots - part.slots, 0)) for part in parts]),
             torch.cat([part.label for part in parts]),
             torch.cat([part.turn for part in parts]),
+            None if all(part.brief is None for part in parts) else torch.cat(briefs),
         )
 
     def __len__(self) -> int:
         return len(self.turn)
 
     def __getitem__(self, rows: Tensor | slice) -> "Context":
-        return Context(self.pool, self.history[rows], self.speakers[rows], self.label[rows], self.turn[rows])
+        return Context(self.pool, *(tensor[rows] for tensor in self._by_row()))
+
+    def _by_row(self) -> list[Tensor]:
+        return [
+            self.history,
+            self.speakers,
+            self.label,
+            self.turn,
+            *([] if self.brief is None else [self.brief]),
+        ]
+
+    @property
+    def brief_index(self) -> Tensor:
+        return torch.full_like(self.turn, ABSENT) if self.brief is None else self.brief
 
     @property
     def slots(self) -> int:
@@ -80,15 +98,14 @@ class Context:
         return self.turn.device
 
     def to(self, device: torch.device | str) -> "Context":
-        rows = (self.history, self.speakers, self.label, self.turn)
-        return Context(self.pool.to(device), *(tensor.to(device) for tensor in rows))
+        return Context(self.pool.to(device), *(tensor.to(device) for tensor in self._by_row()))
 
     def tensors(self) -> list[Tensor]:
         """All that a network can read of it."""
-        return [self.pool.tokens, self.pool.lengths, self.history, self.speakers, self.label, self.turn]
+        return [self.pool.tokens, self.pool.lengths, *self._by_row()]
 
     def clone(self) -> "Context":
-        return Context(self.pool.clone(), *(tensor.clone() for tensor in self.tensors()[2:]))
+        return Context(self.pool.clone(), *(tensor.clone() for tensor in self._by_row()))
 
     def repeat(self, times: int) -> "Context":
         """Each row `times` times in a row."""
@@ -99,20 +116,58 @@ class Context:
 
     def recent(self, turns: int) -> "Context":
         """Only the last `turns` turns, and a pool of only those."""
-        slots = self.history[:, -turns:].cpu().numpy()
+        history = self.history[:, -turns:]
+        slots = (
+            (history if self.brief is None else torch.cat([history, self.brief[:, None]], 1)).cpu().numpy()
+        )
         used = np.unique(slots[slots != ABSENT])
-        history, kept = indices_on(
+        places, kept = indices_on(
             self.device, np.where(slots == ABSENT, ABSENT, used.searchsorted(slots)), used
         )
-        return Context(self.pool[kept].trimmed(), history, self.speakers[:, -turns:], self.label, self.turn)
+        history, brief = (places, None) if self.brief is None else (places[:, :-1], places[:, -1])
+        return Context(
+            self.pool[kept].trimmed(), history, self.speakers[:, -turns:], self.label, self.turn, brief
+        )
 
     def shared(self) -> "Context":
         """The same, with equal turns stored once."""
         places: dict[tuple[bytes, str | None], int] = {}
         keys = zip(self.pool.keys(), self.pool.given_texts(), strict=True)
-        which = [places.setdefault(key, index) for index, key in enumerate(keys)]
-        return replace(self, history=self.history.new_tensor([*which, ABSENT])[self.history]).recent(
-            self.slots
+        which = self.history.new_tensor(
+            [*(places.setdefault(key, index) for index, key in enumerate(keys)), ABSENT]
+        )
+        brief = None if self.brief is None else which[self.brief]
+        return replace(self, history=which[self.history], brief=brief).recent(self.slots)
+
+    def briefed(self, briefs: Utterances) -> "Context":
+        """With a brief for each row. An empty one is none."""
+        index = len(self.pool) + torch.arange(len(self), device=self.device)
+        pool = Utterances.cat([self.pool, briefs])
+        return replace(self, pool=pool, brief=index.masked_fill(briefs.lengths <= 1, ABSENT))
+
+    def seated(self, waits: Tensor, seats: int) -> "Context":
+        """For the one, of `seats` speakers in rotation, who speaks after `waits` [rows] more turns."""
+        ago = torch.arange(self.slots, 0, -1, device=self.device)
+        return replace(self, speakers=((ago + waits[:, None]) % seats != 0).long())
+
+    def brief_first(self) -> "Context":
+        """For a network that reads only turns: each brief becomes its reader's own first turn."""
+        if self.brief is None:
+            return self
+        history, speakers = F.pad(self.history, (1, 0), value=ABSENT), F.pad(self.speakers, (1, 0))
+        slot = (self.history == ABSENT).sum(1, keepdim=True)
+        history, speakers = history.scatter(1, slot, self.brief[:, None]), speakers.scatter(1, slot, 0)
+        return Context(self.pool, history, speakers, self.label, self.turn)
+
+    def choosing(self, vocabulary: Vocabulary) -> "Context":
+        """Once the talk is over: the context whose reply is the same speaker's private choice."""
+        return Context(
+            Utterances.cat([self.pool, vocabulary.encode(CHOOSE, self.device)]),
+            F.pad(self.history, (0, 1), value=len(self.pool)),
+            F.pad(self.speakers, (0, 1), value=1),
+            torch.full_like(self.label, ABSENT),
+            self.turn + 1,
+            self.brief,
         )
 
     def converted(self, source: Vocabulary, target: Vocabulary) -> "Context":
@@ -150,7 +205,7 @@ class Context:
         return (own * torch.arange(1, self.slots + 1, device=self.device)).argmax(1), own.any(1)
 
     def then(self, replies: Utterances) -> "Context":
-        """The other speaker's context, once each row has made its reply."""
+        """The other speaker's context, once each row has made its reply. It has no brief."""
         new = len(self.pool) + torch.arange(len(self), device=self.device)
         return Context(
             Utterances.cat([self.pool, replies]),
@@ -165,3 +220,7 @@ class Context:
         used = self.recent(self.slots)
         texts = vocabulary.texts(used.pool)
         return [[texts[index] for index in row if index != ABSENT] for row in used.history.tolist()]
+
+    def briefs(self, vocabulary: Vocabulary) -> list[str]:
+        """Each row's brief, or "" for a row without one."""
+        return [""] * len(self) if self.brief is None else vocabulary.texts(self.said(self.brief))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class Split:
     brief_table: Sequence[str] = ()
     trainable: np.ndarray | None = None
     """[turns] bool: false for a turn that is only context. None means that all are true."""
+    games: Sequence[Mapping[str, Any]] = ()
+    """[dialogues] each one's `Dialogue.game`; empty where the corpus has none."""
 
     def replies(self) -> np.ndarray:
         """The turns to learn and to score: all but the openers and those that are only context."""
@@ -85,6 +88,7 @@ class Split:
             text=self.text[text],
             text_offsets=text_offsets,
             ids=list(compress(self.ids, chosen)),
+            games=list(compress(self.games, chosen)),
             speaker_ids=None if self.speaker_ids is None else self.speaker_ids[turns],
             brief_ids=None if self.brief_ids is None else self.brief_ids[turns],
             trainable=None if self.trainable is None else self.trainable[turns],
@@ -100,10 +104,10 @@ def _members(offsets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.nd
 @dataclass(frozen=True)
 class Corpus:
     name: str
-    """What loads it again: "starter", "dailydialog", "hf:NAME" or an absolute path. Data that was passed
+    """What loads it again: a built-in name, "hf:NAME" or an absolute path. Data that was passed
     from Python has a description in angle brackets."""
     fingerprint: str
-    """Changes whenever the tokens, labels, briefs, replies or splits do, and not when the files only move."""
+    """Changes with the tokens, labels, briefs, games, replies and splits, but not when the files move."""
     words: Sequence[str]
     """Every distinct token of every split."""
     label_names: Mapping[str, tuple[str, ...]]

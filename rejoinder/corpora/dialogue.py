@@ -2,10 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from rejoinder.errors import RejoinderError, unknown
 
 SPLITS = ("train", "validation", "test")
+CHOOSE = "Your choice:"
+"""What a speaker is told once the talk is over. Its private choice is the reply to this."""
+GAME_FIELDS = ("scenario", "chosen", "rewards", "figures")
 SPLIT_SPELLINGS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["validation", "valid", "val", "dev", "development", "eval"], "validation"),
@@ -43,6 +47,8 @@ class Dialogue:
     """Where it is a stretch of talk without real dialogue boundaries, the length to cut it to by default."""
     briefs: Mapping[str, str] = field(default_factory=dict)
     """By speaker, what only that speaker was told, such as a system message or a persona."""
+    game: Mapping[str, Any] = field(default_factory=dict)
+    """Where it played a task, any of GAME_FIELDS."""
 
 
 def split_named(value: object, place: str) -> str | None:

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from rejoinder.corpora.cleaning import label_key
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.loading import CorpusSource, load_corpus
 from rejoinder.corpora.vocabulary import Vocabulary
-from rejoinder.errors import RejoinderError
+from rejoinder.errors import RejoinderError, unknown
 from rejoinder.runtime import ranks
 from rejoinder.runtime.terminal import log
 from rejoinder.settings.corpus import CorpusSettings
@@ -32,19 +33,25 @@ class EncodedCorpus:
         labels: Sequence[str],
         device: torch.device,
         trained: Iterable[np.ndarray] = (),
+        role: str | None = None,
     ) -> None:
         """`trained` holds the `Examples.pairs` of other corpora that the models in use were trained on."""
         self.corpus, self.vocabulary, self.device = corpus, vocabulary, device
         self.label_set, self.labels = label_set, tuple(labels)
         self.trained = np.concatenate([np.zeros(0, np.int64), *trained])
+        self.role = role and speaker_named(role, corpus)
         self._splits: dict[str, Examples] = {}
 
     def split(self, name: str) -> Examples:
         if name not in self._splits:
             check_split(self.corpus, name)
             self._splits[name] = Examples(
-                self.corpus, name, self.vocabulary, self.label_set, self.labels, self.device
+                self.corpus, name, self.vocabulary, self.label_set, self.labels, self.device, self.role
             )
+            if not len(self._splits[name].replies):
+                raise RejoinderError(
+                    f"{self.role} replies to nobody in the {name} split of {self.corpus.name}."
+                )
         return self._splits[name]
 
     def untrained(self, name: str) -> np.ndarray:
@@ -82,6 +89,14 @@ class EncodedCorpus:
     def median_words(self) -> int:
         train = self.split("train")
         return max(1, round(float(np.median(train.word_counts[train.replies]))))
+
+
+def speaker_named(role: str, corpus: Corpus) -> str:
+    """As the corpus spells it."""
+    names = [name for name in corpus.speaker_names if label_key(name) == label_key(role)]
+    if not names:
+        raise unknown(f"role in {corpus.name}:", role, corpus.speaker_names[:20])
+    return role if role in names else names[0]
 
 
 def check_split(corpus: Corpus, name: str) -> None:

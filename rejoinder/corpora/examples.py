@@ -6,7 +6,8 @@ turns together, so that the turns they share are encoded once.
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rejoinder.corpora.cleaning import label_key
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.splitting import bare_dialogues, bare_spellings
@@ -55,10 +57,13 @@ class Examples:
         label_set: str | None = None,
         labels: Sequence[str] = (),
         device: torch.device | str = "cpu",
+        role: str | None = None,
     ) -> None:
-        """`labels` are the model's, from `label_set`; a turn with any other label counts as unlabelled."""
+        """`labels` are the model's, from `label_set`; a turn with any other label counts as unlabelled.
+        Given a `role`, the other speakers' turns are only context."""
         self.corpus, self.split, self.vocabulary = corpus, corpus.splits[split], vocabulary
         self.device, self._named = torch.device(device), (split, label_set, labels)
+        self.role = role
         self._tokens, self._offsets = vocabulary.encode_split(corpus, self.split)
         starts = np.asarray(self.split.dialogue_offsets)
         self.sizes = np.diff(self._offsets)
@@ -76,12 +81,27 @@ class Examples:
         """Those to learn from: all but the turns that are only context."""
         self.replies = self.split.replies()
         self.openers = np.flatnonzero(self.position == 0)
+        if role is not None and self.split.speaker_ids is not None:
+            named = np.array([label_key(name) == label_key(role) for name in self.split.speaker_table])
+            speaks = named[self.split.speaker_ids]
+            self.turns, self.replies = self.turns[speaks[self.turns]], self.replies[speaks[self.replies]]
+        self._briefed = self.split.brief_ids is not None and bool(self.split.brief_ids.any())
+        self._private_ids = lru_cache(1 << 15)(vocabulary.ids_of)
+
+    @property
+    def first_heard(self) -> np.ndarray:
+        """The turns to start simulated dialogues from: the openers or, given a role, the first turn of each
+        dialogue that it answered."""
+        if self.role is None:
+            return self.openers
+        answers = self.replies[self.split.speakers[self.replies] != self.split.speakers[self.replies - 1]]
+        return answers[np.unique(self.dialogue[answers], return_index=True)[1]] - 1
 
     def in_ids_of(self, vocabulary: Vocabulary) -> "Examples":
         if vocabulary is self.vocabulary:
             return self
         split, label_set, labels = self._named
-        return Examples(self.corpus, split, vocabulary, label_set, labels, self.device)
+        return Examples(self.corpus, split, vocabulary, label_set, labels, self.device, self.role)
 
     def utterances(self, turns: np.ndarray) -> Utterances:
         sizes = np.minimum(self.sizes[turns], TURN_LIMIT - 1)
@@ -94,14 +114,43 @@ class Examples:
 
     def context(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Context:
         """What came before each of `turns`, asking for the label that it really had."""
-        position = self.position[turns]
+        return self._context(turns, turns, slots)
+
+    def _context(self, turns: np.ndarray, ends: np.ndarray, slots: int) -> Context:
+        """The dialogue up to each of `ends`, as the speaker of each of `turns` knew it."""
+        position = self.position[turns] + ends - turns
         ago = np.arange(max(1, min(slots, position.max(initial=0))), 0, -1)
-        earlier = np.where(ago <= position[:, None], turns[:, None] - ago, ABSENT)
+        earlier = np.where(ago <= position[:, None], ends[:, None] - ago, ABSENT)
         used = np.unique(earlier[earlier != ABSENT])
         history = np.where(earlier == ABSENT, ABSENT, np.searchsorted(used, earlier))
         speakers = self.split.speakers[earlier] != self.split.speakers[turns, None]
         rows = (history, speakers, self.labels[turns], position)
-        return Context(self.utterances(used), *indices_on(self.device, *rows))
+        context = Context(self.utterances(used), *indices_on(self.device, *rows))
+        if self.split.brief_ids is None or not self._briefed:
+            return context
+        briefs, which = np.unique(self.split.brief_ids[turns], return_inverse=True)
+        told = self._private([self.split.brief_table[index] for index in briefs.tolist()])
+        index = indices_on(self.device, np.where(briefs[which] > 0, len(used) + which, ABSENT))[0]
+        return replace(context, pool=Utterances.cat([context.pool, told]), brief=index)
+
+    def _private(self, texts: list[str]) -> Utterances:
+        return Utterances.of(map(self._private_ids, texts), self.device).with_text(texts)
+
+    @cached_property
+    def chosen(self) -> dict[int, str]:
+        """Each speaker's private choice, under the last turn that it spoke."""
+        found, bounds = dict[int, str](), pairwise(self.split.dialogue_offsets.tolist())
+        for game, (start, end) in zip(self.split.games, bounds, strict=False):
+            last = dict(zip(self.split.speaker_names(np.arange(start, end)), range(start, end), strict=True))
+            found |= {last[who]: text for who, text in game.get("chosen", {}).items() if text and who in last}
+        return found
+
+    def choices(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Batch | None:
+        """The private choices that go with `turns`, as replies to the whole talk."""
+        if not self.chosen or not (last := [turn for turn in turns.tolist() if turn in self.chosen]):
+            return None
+        context = self._context(np.array(last), self.split.dialogue_offsets[self.dialogue[last] + 1], slots)
+        return Batch(context.choosing(self.vocabulary), self._private([self.chosen[turn] for turn in last]))
 
     def batch(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Batch:
         return Batch(self.context(turns, slots), self.utterances(turns))

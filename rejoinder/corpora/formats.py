@@ -13,6 +13,7 @@ from rejoinder.corpora.readers import (
     convokit,
     cornell,
     dailydialog,
+    dealornodeal,
     opus,
     parlai,
     subtitles,
@@ -42,6 +43,7 @@ FOLDER_READERS: dict[str, Callable[[Sequence[File], CorpusSettings, Report], Ite
     "convokit": convokit.read,
     "cornell": cornell.read,
     "dailydialog": dailydialog.read,
+    "dealornodeal": dealornodeal.read,
 }
 """Formats whose files only make sense together."""
 FORMATS = (*FILE_READERS, *FOLDER_READERS)
@@ -74,6 +76,7 @@ _JSON_OPENING = re.compile(r'(?:\[\s*)*\{\s*"')
 _JSON_RECORDS = re.compile(r'\[|\{[^\n]*\}\s*\n\{|\{\s*"[^"]*"\s*:\s*(?:\[|\{\s*"goal")')
 _OPENINGS = {
     "dailydialog": re.compile(r"[^\n]*__eou__"),
+    "dealornodeal": dealornodeal.OPENING,
     "subtitles": re.compile(r"WEBVTT|\[Script Info\]|(?:\d+\s+)?\d+:\d\d:\d\d[,.]\d+ *-->"),
     "opus": re.compile(r"<\?xml|<document\b"),
     "chat": re.compile(r"@(?:UTF8|Begin)\b"),
@@ -146,6 +149,8 @@ def _by_names(files: Sequence[File]) -> str | None:
             return "cornell"
         if file.path.name in convokit.NAMES and _by_json_keys(file.head()) in (None, "convokit"):
             return "convokit"
+        if file.path.name == "val.txt" and dealornodeal.holds_it(file):
+            return "dealornodeal"
     return None
 
 

@@ -15,11 +15,12 @@ from tqdm import tqdm
 
 from rejoinder.corpora import starter
 from rejoinder.corpora.archives import files_on_disk, unpacked
+from rejoinder.corpora.bargaining import synthetic
 from rejoinder.corpora.cache import cache_key, cached
 from rejoinder.corpora.cleaning import clean
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.corpora.dialogue import Dialogue
-from rejoinder.corpora.download import fetch_dailydialog
+from rejoinder.corpora.download import DOWNLOADS, fetch
 from rejoinder.corpora.files import File
 from rejoinder.corpora.formats import DOCUMENTATION, companions, format_named, read_dialogues
 from rejoinder.corpora.packing import pack
@@ -39,7 +40,8 @@ class HuggingFaceData(Protocol):
 
 
 CorpusSource: TypeAlias = str | Path | Sequence[Mapping[str, Any] | Sequence[Any]] | HuggingFaceData
-BUILT_IN = ("starter", "dailydialog")
+SYNTHETIC = {"starter": starter.dialogues, "bargains": synthetic.dialogues}
+BUILT_IN = (*SYNTHETIC, *DOWNLOADS)
 logger = logging.getLogger("rejoinder")
 
 
@@ -55,7 +57,7 @@ def is_local(source: CorpusSource) -> bool:
 
 
 def load_corpus(name: CorpusSource, settings: CorpusSettings = CorpusSettings()) -> Corpus:  # noqa: B008
-    """Loads "starter", "dailydialog", "hf:NAME", a file, folder or archive, a Hugging Face data set, or a
+    """Loads one of BUILT_IN, "hf:NAME", a file, folder or archive, a Hugging Face data set, or a
     list of dialogues. A `Path` is always taken as a path."""
     _check(settings)
     if not isinstance(name, str | os.PathLike):
@@ -63,10 +65,10 @@ def load_corpus(name: CorpusSource, settings: CorpusSettings = CorpusSettings())
     elif is_local(name):
         path = _existing(os.fspath(name))
         corpus = _load_path(str(path), path, settings)
-    elif name == "starter":
-        corpus = _load_starter(settings)
-    elif name == "dailydialog":
-        corpus = _load_path("dailydialog", fetch_dailydialog(), settings)
+    elif name in SYNTHETIC:
+        corpus = _load_synthetic(str(name), settings)
+    elif name in DOWNLOADS:
+        corpus = _load_path(str(name), fetch(str(name)), settings)
     else:
         corpus = _load_named_dataset(str(name).removeprefix("hf:"), settings)
     _announce(corpus.report)
@@ -113,13 +115,13 @@ def _existing(name: str) -> Path:
     hint = f"Did you mean {close[0]!r}? " if close else ""
     raise CorpusNotFound(
         f"There is no corpus at {name!r}. {hint}"
-        "Give starter, dailydialog, hf:NAME, or a file, folder or archive."
+        f"Give {', '.join(BUILT_IN)}, hf:NAME, or a file, folder or archive."
     )
 
 
-def _load_starter(settings: CorpusSettings) -> Corpus:
+def _load_synthetic(name: str, settings: CorpusSettings) -> Corpus:
     key = cache_key(map(File.at, starter.GRAMMAR_FILES), settings)
-    return cached("starter", key, lambda: _prepare("starter", starter.dialogues(), settings, Report()))
+    return cached(name, f"{name}-{key}", lambda: _prepare(name, SYNTHETIC[name](), settings, Report()))
 
 
 def _load_path(name: str, path: Path, settings: CorpusSettings) -> Corpus:

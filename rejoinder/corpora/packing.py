@@ -49,7 +49,10 @@ def pack(name: str, dialogues: Iterable[CleanDialogue], settings: CorpusSettings
     )
     parts = assign_splits(layout, settings, report)
     splits = {split: _gather(whole, parts[split]) for split in SPLITS}
-    report.note("kept", "briefs", "from system messages or personas", count=len(packer.briefs) - 1)
+    for split in SPLITS if packer.games else ():
+        games = [packer.games.get((part.start, part.end), {}) for part in parts[split]]
+        splits[split] = replace(splits[split], games=games)
+    report.note("kept", "briefs", "from system messages, personas or tasks", count=len(packer.briefs) - 1)
     report.note("kept", "utterances", "as context, never as replies", count=len(packer.context_only))
     label_names = {key: names for key, (names, _) in labels.items()}
     marked = set(map(label_key, packer.model_labelled))
@@ -94,6 +97,8 @@ class _Packer:
         self.sources: list[str | None] = []
         self.documents: list[str | None] = []
         self.model_labelled: set[str] = set()
+        self.games: dict[tuple[int, int], Mapping[str, Any]] = {}
+        """By a whole dialogue's range of turns. A piece of one has no choices and no outcome."""
 
     def add(self, dialogue: CleanDialogue) -> None:
         briefs, start = dialogue.origin.briefs, len(self.tokens)
@@ -110,6 +115,8 @@ class _Packer:
             if not turn.trainable:
                 self.context_only.append(number)
         self.tokens.fromlist(list(map(self.words.__getitem__, tokens)))
+        if dialogue.origin.game and dialogue.id == dialogue.origin.id:
+            self.games[self.dialogue_offsets[-1], len(self.speaker_ids)] = dialogue.origin.game
         self.dialogue_offsets.append(len(self.speaker_ids))
         self.ids.append(dialogue.id)
         self.given.append(dialogue.origin.split)
@@ -205,9 +212,11 @@ def _fingerprint(
         for values in (*layout, *split.labels.values()):
             digest.update(len(values).to_bytes(8))
             digest.update(values.data)
-        # Briefs and context-only turns count only where there are some, as stored models expect.
+        # Briefs, games and context-only turns count only where there are some, as stored models expect.
         if split.brief_ids is not None and split.brief_ids.any():
             digest.update(json.dumps(split.brief_table).encode() + split.brief_ids.tobytes())
         if split.trainable is not None and not split.trainable.all():
             digest.update(split.trainable.tobytes())
+        if split.games:
+            digest.update(json.dumps(split.games).encode())
     return digest.hexdigest()[:32]

@@ -2,6 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rejoinder.corpora.corpus import Corpus, Split
+from rejoinder.corpora.dialogue import CHOOSE
 from rejoinder.corpora.tokeniser import detokenise, is_word, tokenise
 from rejoinder.corpora.utterances import PAD, TURN_LIMIT, UNKNOWN, Utterances
 
@@ -36,7 +38,8 @@ class Vocabulary(ABC):
 
     def encode(self, texts: str | Iterable[str], device: torch.device | str = "cpu") -> Utterances:
         texts = [texts] if isinstance(texts, str) else list(texts)
-        return Utterances.of(map(self.ids_of, texts), device).with_text(texts)
+        ids = {text: self.ids_of(text) for text in dict.fromkeys(texts)}
+        return Utterances.of(map(ids.__getitem__, texts), device).with_text(texts)
 
     def texts(self, utterances: Utterances) -> list[str]:
         """Each row as it was written or, if a policy sampled it, as its ids read."""
@@ -80,10 +83,16 @@ class WordVocabulary(Vocabulary):
         self._is_word = torch.arange(len(SPECIALS)) == UNKNOWN
 
     @classmethod
-    def fit(cls, corpus: Corpus, max_words: int, known: Sequence[str] = ()) -> "WordVocabulary":
-        """The commonest training words, after those already `known`."""
-        counts = np.bincount(corpus.splits["train"].tokens, minlength=len(corpus.words)).tolist()
-        ranked = sorted((-count, word) for word, count in zip(corpus.words, counts, strict=True) if count)
+    def fit(
+        cls, corpus: Corpus, max_words: int, known: Sequence[str] = (), private: bool = False
+    ) -> "WordVocabulary":
+        """The commonest training words, after those already `known`. With `private`, those of briefs and
+        choices count too."""
+        train = corpus.splits["train"]
+        counts = Counter(dict(zip(corpus.words, np.bincount(train.tokens).tolist(), strict=False)))
+        for text, times in _private_texts(train).items() if private else ():
+            counts.update(dict.fromkeys(tokenise(text), times))
+        ranked = sorted((-count, word) for word, count in counts.items() if count)
         return cls(dict.fromkeys([*known, *(word for _, word in ranked[:max_words])]))
 
     def __len__(self) -> int:
@@ -137,3 +146,12 @@ class WordVocabulary(Vocabulary):
         unknown = tokens >= len(self)
         hashes = [zlib.crc32(self._spelling[index].encode()) for index in tokens[unknown].tolist()]
         return tokens.masked_scatter(unknown, tokens.new_tensor(hashes))
+
+
+def _private_texts(split: Split) -> Counter[str]:
+    texts = Counter(
+        f"{CHOOSE} {text}" for game in split.games for text in game.get("chosen", {}).values() if text
+    )
+    if split.brief_ids is not None:
+        texts.update(dict(zip(split.brief_table, np.bincount(split.brief_ids).tolist(), strict=False)))
+    return texts

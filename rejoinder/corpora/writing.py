@@ -66,4 +66,5 @@ def dialogue_records(
             turns.append({"speaker": speaker, "text": text, **named, **weight})
         briefs = {who: brief for who, brief in zip(speakers, split.briefs(members), strict=True) if brief}
         more = {key: value for key, value in (("model_labelled", marked), ("briefs", briefs)) if value}
+        more |= split.games[index] if split.games else {}
         yield {"id": split.ids[index] if split.ids else str(index + 1), "split": name, **more, "turns": turns}

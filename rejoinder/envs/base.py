@@ -1,4 +1,4 @@
-"""What the two batched environments share.
+"""What the batched environments share.
 
 They are vector environments over tensors. Rows are never reset by themselves: stepping a finished row
 ignores its action and pays nothing, and `reset` starts all rows afresh.
@@ -18,6 +18,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
+from rejoinder.agents.partners import Partner
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.utterances import END, PAD, UNKNOWN, Utterances
 from rejoinder.envs.prompts import Drawn, Prompts
@@ -62,11 +63,28 @@ class BatchedEnv(VectorEnv, ABC):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        """options["context"] gives the prompts in place of drawing them."""
         options = options or {}
         if not torch.as_tensor(options.get("reset_mask", True)).all():
             raise EnvError("The rows of a batch start together, so a reset_mask must be true for all.")
         super().reset(seed=seed)
+        self._start(options)
+        return self._observe(), {}
+
+    @property
+    def episodes(self) -> int:
+        """In one batch, over all ranks."""
+        return self.count * self.group
+
+    def _draw(self, partners: Sequence[Partner]) -> Partner | None:
+        """One partner plays a whole batch, so that its replies are worked out together."""
+        return (
+            partners[int(self.np_random.integers(len(partners))) if len(partners) > 1 else 0]
+            if partners
+            else None
+        )
+
+    def _prompted(self, options: dict[str, Any]) -> Context:
+        """This rank's rows' prompts. options["context"] gives them in place of drawing them."""
         if "context" in options:
             context = options["context"]
             drawn = Drawn(context, Utterances.blank(len(context), 1, context.device))
@@ -79,8 +97,7 @@ class BatchedEnv(VectorEnv, ABC):
         self.device = drawn.context.device
         chosen = torch.arange(self.count, device=self.device)[self.share].repeat_interleave(self.group)
         self.references = drawn.references[chosen]
-        self._begin(drawn.context[chosen], options)
-        return self._observe(), {}
+        return drawn.context[chosen]
 
     @property
     @abstractmethod
@@ -93,7 +110,7 @@ class BatchedEnv(VectorEnv, ABC):
         """What their next replies answer. The observation is a fixed-size view of it."""
 
     @abstractmethod
-    def _begin(self, context: Context, options: dict[str, Any]) -> None: ...
+    def _start(self, options: dict[str, Any]) -> None: ...
 
     @abstractmethod
     def _observe(self) -> Observation: ...
@@ -119,10 +136,13 @@ class BatchedEnv(VectorEnv, ABC):
 
     def _seen(self, context: Context) -> Observation:
         history = F.pad(context.history, (OBSERVED_TURNS, 0), value=ABSENT)[:, -OBSERVED_TURNS:]
-        turns = context.said(history.flatten()).fit(self.max_tokens)
-        tokens = turns.tokens.masked_fill(~turns.mask | (history.flatten() == ABSENT)[:, None], PAD)
-        tokens = tokens.masked_fill(tokens >= len(self.vocabulary), UNKNOWN)
+        tokens = self._said(context, history.flatten(), self.max_tokens)
         return {"history": tokens.view(len(context), -1), "label": context.label[:, None] + 1}
+
+    def _said(self, context: Context, index: Tensor, width: int) -> Tensor:
+        turns = context.said(index).fit(width)
+        tokens = turns.tokens.masked_fill(~turns.mask | (index == ABSENT)[:, None], PAD)
+        return tokens.masked_fill(tokens >= len(self.vocabulary), UNKNOWN)
 
     def _ids(self, size: int) -> spaces.Box:
         return spaces.Box(0, len(self.vocabulary) - 1, (size,), np.int64)

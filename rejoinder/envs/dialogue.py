@@ -21,7 +21,7 @@ from rejoinder.rewards.mixture import Mixture, Scored
 
 
 class DialogueEnv(BatchedEnv):
-    """Without a `partner` the agent plays both sides; with one, the partner answers within each step.
+    """Without `partners` the agent plays both sides. Otherwise one, drawn at each reset, answers it.
 
     A dialogue ends after `turns` steps, or early under the stop `rule`. Each step that it then misses is
     paid at once at the mixture's floor, so that ending early is never a way out of negative rewards.
@@ -40,12 +40,12 @@ class DialogueEnv(BatchedEnv):
         labels: Sequence[str] = (),
         turns: int = 4,
         rule: str = "strict",
-        partner: Partner | None = None,
+        partners: Sequence[Partner] = (),
         label_chooser: Partner | None = None,
         scripted: bool = False,
     ) -> None:
         super().__init__(mixture, prompts, count, max_tokens, group, labels)
-        self.turns, self.rule, self.partner, self.label_chooser = turns, rule, partner, label_chooser
+        self.turns, self.rule, self.partners, self.label_chooser = turns, rule, partners, label_chooser
         self._scripted = scripted
 
     @cached_property
@@ -63,8 +63,9 @@ class DialogueEnv(BatchedEnv):
     def context(self) -> Context:
         return self.conversation.context
 
-    def _begin(self, context: Context, options: dict[str, Any]) -> None:
+    def _start(self, options: dict[str, Any]) -> None:
         """options["turns"] shortens this batch's dialogues."""
+        context, self.partner = self._prompted(options), self._draw(self.partners)
         self._limit = min(options.get("turns", self.turns), self.turns)
         self.conversation = Conversation(context, self.vocabulary, self.rule)
         self._own: list[tuple[Spoken, Scored]] = []
@@ -75,9 +76,7 @@ class DialogueEnv(BatchedEnv):
 
     def _choose_labels(self) -> None:
         if self.label_chooser is not None and len(self.rows):
-            self.conversation.context = self.label_chooser.choose_labels(
-                self.context, self.vocabulary, self.np_random
-            )
+            self.conversation.asked_by(self.label_chooser, self.np_random)
 
     def _observe(self) -> Observation:
         going = self.conversation.stops == Stop.GOING
@@ -86,9 +85,7 @@ class DialogueEnv(BatchedEnv):
     def step(self, actions: Any) -> Transition:
         """`actions` is [num_envs, tokens]; each row is read up to its first END. Or, as `Utterances`, it
         holds just the rows still going."""
-        replies = (
-            actions if isinstance(actions, Utterances) else _until_end(self._actions(actions)[self.rows])
-        )
+        replies = actions if isinstance(actions, Utterances) else until_end(self._actions(actions)[self.rows])
         talk, rows = self.conversation, self.rows
         rewards, info = torch.zeros(self.num_envs, device=self.device), {}
         if len(rows):
@@ -140,6 +137,6 @@ class DialogueEnv(BatchedEnv):
         return tuple(transcript(turns) + ending for turns, ending in zip(dialogues, endings, strict=True))
 
 
-def _until_end(tokens: Tensor) -> Utterances:
+def until_end(tokens: Tensor) -> Utterances:
     before = ((tokens == END).cumsum(1) == 0).sum(1)
     return Utterances(tokens, (before + 1).clamp(max=tokens.shape[1])).trimmed()

@@ -4,7 +4,9 @@ A step is a span of tokens: one token, or one utterance. `step` says which step 
 is all that a trainer needs to treat the two environments alike.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -28,6 +30,8 @@ class Rollout:
     """[episodes, steps], true for the steps that were played."""
     stops: Tensor
     """[episodes] of `Stop`."""
+    games: Sequence[Mapping[str, Any]] = ()
+    """In a task, the finished games. An episode is then one role's steps in one of them."""
 
     def per_step(self, per_token: Tensor, rows: slice = slice(None)) -> Tensor:
         """[utterances, width], or just `rows` of that, -> [episodes, steps], summing within each step."""

@@ -30,11 +30,11 @@ class SingleEnv(gymnasium.Env[Any, Any]):
     ) -> tuple[Arrays, dict[str, Any]]:
         super().reset(seed=seed)
         self.batched.np_random = self.np_random
-        return _arrays(self.batched.reset(options=options)[0]), {}
+        return arrays_of(self.batched.reset(options=options)[0]), {}
 
     def step(self, action: Any) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
         """Where a reply was scored, info["terms"] holds each raw term that applied to it. At the end,
-        info["stop"] says why."""
+        info["stop"] says why, and in a task info["game"] is the whole game."""
         ids = np.array(action)
         if ids.shape != self.action_space.shape:
             raise EnvError(f"The action {action!r} is not in {self.action_space}.")
@@ -46,12 +46,14 @@ class SingleEnv(gymnasium.Env[Any, Any]):
             }
         if terminated.item() and "stop" in batch_info:
             info["stop"] = Stop(batch_info["stop"].item()).name.lower()
-        return _arrays(observation), reward.item(), bool(terminated), False, info
+        if "games" in batch_info:
+            info |= {"game": batch_info["games"][0], "outcomes": batch_info["outcomes"][0].tolist()}
+        return arrays_of(observation), reward.item(), bool(terminated), False, info
 
     def render(self) -> Any:
         frames = self.batched.render() if self.render_mode == "ansi" else None
         return frames[0] if frames else None
 
 
-def _arrays(observation: Observation) -> Arrays:
+def arrays_of(observation: Observation) -> Arrays:
     return {key: value[0].cpu().numpy().copy() for key, value in observation.items()}

@@ -36,8 +36,8 @@ class TokenEnv(BatchedEnv):
     def context(self) -> Context:
         return self._context
 
-    def _begin(self, context: Context, options: dict[str, Any]) -> None:
-        self._context, self._rows = context, torch.arange(self.num_envs, device=self.device)
+    def _start(self, options: dict[str, Any]) -> None:
+        self._context, self._rows = self._prompted(options), torch.arange(self.num_envs, device=self.device)
         self._tokens = torch.full((self.num_envs, self.max_tokens), PAD, device=self.device)
         self._writing = torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
         self._time, self._prompt = 0, self._seen(self.context)

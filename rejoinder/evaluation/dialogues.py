@@ -10,7 +10,7 @@ from rejoinder.agents.partners import Partner
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.envs.conversation import Conversation
 from rejoinder.metrics.endings import Stop
-from rejoinder.rewards.mixture import Mixture
+from rejoinder.rewards.mixture import Mixture, Scored
 from rejoinder.storage.model import Model
 
 
@@ -20,6 +20,15 @@ def chat_messages(texts: Sequence[str], last: str = "assistant") -> list[dict[st
     return [
         {"role": roles[(len(texts) - 1 - place) % 2], "content": text} for place, text in enumerate(texts)
     ]
+
+
+def add_turn_rewards(turns: Sequence[dict[str, Any]], scored: Scored) -> None:
+    terms = {name: values.tolist() for name, values in scored.terms.items()}
+    for index, (turn, total) in enumerate(zip(turns, scored.total.tolist(), strict=True)):
+        applied = {
+            name: round(values[index], 4) for name, values in terms.items() if not isnan(values[index])
+        }
+        turn |= {"reward": round(total, 4), "terms": applied}
 
 
 def scored_dialogues(
@@ -39,21 +48,13 @@ def scored_dialogues(
         labels = speakers[time % 2].labels
         # The rewards know only the model's own labels.
         scored = mixture(context if labels == model.labels else context.asking(ABSENT), replies)
-        terms = {name: values.tolist() for name, values in scored.terms.items()}
-        columns = zip(
-            rows.tolist(),
-            vocabulary.texts(replies),
-            context.label.tolist(),
-            scored.total.tolist(),
-            strict=True,
-        )
-        for index, (row, text, label, total) in enumerate(columns):
-            turn = {"speaker": "BA"[time % 2], "text": text} | (
-                {} if label == ABSENT else {label_set: labels[label]}
-            )
-            applied = {
-                name: round(values[index], 4) for name, values in terms.items() if not isnan(values[index])
-            }
-            dialogues[row].append(turn | {"reward": round(total, 4), "terms": applied})
+        said: list[dict[str, Any]] = [
+            {"speaker": "BA"[time % 2], "text": text}
+            | ({} if label == ABSENT else {label_set: labels[label]})
+            for text, label in zip(vocabulary.texts(replies), context.label.tolist(), strict=True)
+        ]
+        add_turn_rewards(said, scored)
+        for row, turn in zip(rows.tolist(), said, strict=True):
+            dialogues[row].append(turn)
     stops = [Stop(stop).name.lower() for stop in talk.stops.tolist()]
     return [{"stop": stop, "turns": turns} for stop, turns in zip(stops, dialogues, strict=True)]

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rejoinder.envs.games import ROLE, TASK
+
 REWARD = "reward/"
 """Before the name of a reward that is reported as a figure."""
 
@@ -42,7 +44,7 @@ _DISTINCT = [Figure(f"distinct_{n}", f"distinct-{n}", f"Distinct {n}-grams over 
 _TOKENS = Figure("tokens", "tokens a reply", "Words and punctuation marks", 0, 1, rewarded_by=("length",))
 _TURNS = "Replies before one is dull or repeats "
 _NEAR = "Nearness to the real reply, by word vectors"
-SELF_PLAY = "Greedy self-play"
+SELF_PLAY, GAMES = "Greedy self-play", "Games"
 
 SECTIONS: dict[str, list[Figure]] = {
     "Likelihood": [
@@ -121,7 +123,12 @@ FIGURES = {figure.key: figure for figures in SECTIONS.values() for figure in fig
 
 
 def figure_named(key: str) -> Figure:
-    name = key.removeprefix(REWARD)
+    name = key.partition("/")[2] or key
+    if key.startswith(ROLE):
+        return Figure(key, f"reward of {name}", "Its mean over all games", 1, 2, True)
+    if key.startswith(TASK):
+        meaning = "Of all roles together" if name == "turns" else "Its mean over the games that have it"
+        return Figure(key, name, meaning, 1, 1 if name == "turns" else 3, True, (key,))
     return FIGURES.get(key) or Figure(
         key, name, "Its mean on sampled replies", headline=True, rewarded_by=(name,)
     )
@@ -129,12 +136,28 @@ def figure_named(key: str) -> Figure:
 
 def sections(results: Mapping[str, Any]) -> dict[str, list[Figure]]:
     """With the user's own figures first."""
-    return {"Rewards": [figure_named(REWARD + name) for name in results.get("rewards", ())]} | SECTIONS
+    task = results.get("task", {})
+    # Whether more is better is known only of the model's own reward.
+    played = [
+        figure_named(key)._replace(better=int(key == ROLE + task["role"])) for key in task.get("figures", ())
+    ]
+    return {
+        GAMES: played,
+        "Rewards": [figure_named(REWARD + name) for name in results.get("rewards", ())],
+    } | SECTIONS
 
 
 def caveats(results: Mapping[str, Any]) -> list[str]:
     """What an evaluation left out or could not compare, in sentences."""
     lines = []
+    if task := results.get("task"):
+        other = Path(task["partner"]).name if task["partner"] else "itself"
+        ahead = f", looking ahead over {task['look_ahead']} replies" * bool(task["look_ahead"])
+        lines.append(
+            f"{task['name']}: each model plays {task['role']} against {other}{ahead}, "
+            f"in {task['games']:,} games of "
+            f"{task['scenarios']:,} {results['split']} scenarios, at temperature {task['temperature']:g}."
+        )
     if count := results.get("trained_dialogues_left_out"):
         lines.append(f"Left out, because one of these models was trained on them: {count:,} dialogues.")
     if labels := results.get("labels_not_in_train"):
@@ -146,7 +169,7 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"Perplexity is not tested for {', '.join(others)}, whose vocabulary is not the first model's."
         )
-    if not all(model.get("word_level", True) for model in results["models"]):
+    if results["pairs"] and not all(model.get("word_level", True) for model in results["models"]):
         lines.append(
             "Perplexity is per word of our tokeniser. A word-level model ignores case and spacing, and pays "
             "for one unknown token in place of each word that it lacks; the others must spell the text as "

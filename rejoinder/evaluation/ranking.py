@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from rejoinder.envs.games import ROLE, TASK
 from rejoinder.errors import RejoinderError, unknown
 from rejoinder.evaluation.glossary import FIGURES, REWARD, SECTIONS, SELF_PLAY, Figure, figure_named
 from rejoinder.rewards.catalogue import MODEL_REWARDS, REWARDS, parse_terms
 from rejoinder.settings.evaluate import EvaluateSettings
 from rejoinder.settings.sweep import SweepSettings
+from rejoinder.settings.train import TrainSettings
 
 SECTION_OF = {figure.key: section for section, figures in SECTIONS.items() for figure in figures}
 RANKABLE = [key for key, figure in FIGURES.items() if figure.better]
@@ -24,8 +26,11 @@ def rewards_among(asked: Sequence[str]) -> list[str]:
     return [spec for spec in specs if ":" in spec or spec.partition("(")[0] in (*REWARDS, *MODEL_REWARDS)]
 
 
-def objectives(asked: Sequence[str], env: str, labelled: bool) -> list[str]:
-    """By default one figure of what the training is for, and guards against the usual ways to fake it."""
+def objectives(asked: Sequence[str], env: str, labelled: bool, role: str | None = None) -> list[str]:
+    """By default one figure of what the training is for, and guards against the usual ways to fake it.
+    In a task, `role` is the learner's, "outcome" its reward, and an unknown name one of its figures."""
+    if role is not None:
+        asked = [_in_a_task(key, role) for key in asked or ["outcome"]]
     rewards = dict(zip(specs := rewards_among(asked), parse_terms(specs), strict=True))
     keys = [
         key
@@ -34,7 +39,10 @@ def objectives(asked: Sequence[str], env: str, labelled: bool) -> list[str]:
         for key in asked
     ]
     for key in keys:
-        if key not in (*RANKABLE, *(REWARD + term.name for term in rewards.values())):
+        if not (role and key.startswith((ROLE, TASK))) and key not in (
+            *RANKABLE,
+            *(REWARD + term.name for term in rewards.values()),
+        ):
             raise unknown("figure to rank by", key, [*RANKABLE, *REWARDS])
         if SECTION_OF.get(key) == "Control" and not labelled:
             raise RejoinderError(f"--rank-by {key} needs a model that takes labels.")
@@ -46,8 +54,15 @@ def objectives(asked: Sequence[str], env: str, labelled: bool) -> list[str]:
     return ["control_any", *guards] if labelled else [*guards, "perplexity"]
 
 
-def measuring(keys: Sequence[str], settings: SweepSettings) -> EvaluateSettings:
-    """The cheapest evaluation of the validation split that gives `keys`."""
+def _in_a_task(key: str, role: str) -> str:
+    if key == "outcome":
+        return ROLE + role
+    return key if key in FIGURES or key.startswith((ROLE, TASK)) or rewards_among([key]) else TASK + key
+
+
+def measuring(keys: Sequence[str], settings: SweepSettings, training: TrainSettings) -> EvaluateSettings:
+    """The cheapest evaluation of the validation split that gives `keys`. A task is played against the first
+    partner of the training."""
     parts = {
         "dialogues" if SECTION_OF[key] == SELF_PLAY else "replies"
         for key in SECTION_OF.keys() & set(keys) - {"perplexity"}
@@ -55,7 +70,12 @@ def measuring(keys: Sequence[str], settings: SweepSettings) -> EvaluateSettings:
     return EvaluateSettings(split="validation").changed(
         measure="all" if len(parts) == 2 else next(iter(parts), "perplexity"),
         beam=None if any(key.endswith("_beam") for key in keys) else 1,
-        reward=rewards_among(settings.rank_by),
+        reward=rewards_among([key for key in settings.rank_by if key != "outcome"]),
+        task=training.task,
+        role=training.role,
+        partner=next(iter(training.partner), None) if training.task else None,
+        partner_prompt=training.partner_prompt if training.task else None,
+        games=settings.pairs,
         runs=settings.runs,
         pairs=settings.pairs,
         openers=settings.openers,

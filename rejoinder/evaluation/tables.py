@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rejoinder.evaluation.glossary import SELF_PLAY, Figure, sections
+from rejoinder.evaluation.glossary import GAMES, SELF_PLAY, Figure, sections
 from rejoinder.evaluation.sheets import inert
 
 _LATEX = {
@@ -55,6 +55,19 @@ def _measured(results: Mapping[str, Any], entries: Sequence[Mapping[str, Any]]) 
 def figure_rows(results: Mapping[str, Any], entries: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     rows = [[f.title + f.arrow, *(cell(entry, f) for entry in entries)] for f in _measured(results, entries)]
     return [["", *names_of(entries)], *rows]
+
+
+def cross_play_rows(results: Mapping[str, Any]) -> list[list[str]]:
+    """A row for each model in its role against each in the others; none for a single model."""
+    task, names = results.get("task", {}), names_of(results["models"])
+    if not (pairs := task.get("cross_play")):
+        return []
+    figures = sections(results)[GAMES]
+    rows = [
+        [f"{names[p['model']]} v {names[p['partner']]}", *(cell(p, figure) for figure in figures)]
+        for p in pairs
+    ]
+    return [[f"Cross-play, the first as {task['role']}", *(figure.title for figure in figures)], *rows]
 
 
 def exported(results: Mapping[str, Any], kind: str) -> str:

@@ -19,6 +19,8 @@ def write_report(
     """Of the runs, sweeps and models in those folders. Nothing is trained, and no plug-in imported."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
+    from rejoinder.corpora.loading import SYNTHETIC
+    from rejoinder.envs.games import outcome_text
     from rejoinder.reports.contents import folders_in, sections_of, seeds_table
     from rejoinder.storage.provenance import corpus_path
 
@@ -41,7 +43,11 @@ def write_report(
             out, [corpus_path(card.corpus.name) for section in sections for card in section.cards.values()]
         )
         page = templates.get_template("page.html").render(
-            sections=sections, seeds=seeds_table(sections), version=version("rejoinder")
+            sections=sections,
+            seeds=seeds_table(sections),
+            version=version("rejoinder"),
+            synthetic=SYNTHETIC,
+            outcome_text=outcome_text,
         )
         handle.write(plain(page))
 

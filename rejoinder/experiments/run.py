@@ -10,11 +10,22 @@ from typing import Any
 import torch
 
 from rejoinder.corpora.corpus import Corpus
-from rejoinder.corpora.encoded import check_split, natural_size, no_labels, open_corpus, training_labels
+from rejoinder.corpora.encoded import (
+    check_split,
+    natural_size,
+    no_labels,
+    open_corpus,
+    speaker_named,
+    training_labels,
+)
+from rejoinder.corpora.loading import SYNTHETIC
+from rejoinder.envs.tasks.negotiation import Negotiation
 from rejoinder.errors import Collapsed, RejoinderError
 from rejoinder.experiments.report import REPORT, write_report
-from rejoinder.jobs.environments import open_partner
+from rejoinder.jobs.environments import with_outcome
 from rejoinder.jobs.evaluate import evaluate
+from rejoinder.jobs.games import open_task
+from rejoinder.jobs.partners import open_partner
 from rejoinder.jobs.pretrain import pretrain
 from rejoinder.jobs.train import check_training, facts_of, train
 from rejoinder.reports.contents import RESULTS
@@ -27,9 +38,11 @@ from rejoinder.runtime.files import read_record, write_json
 from rejoinder.runtime.outputs import RUN, refuse_foreign, refuse_inside
 from rejoinder.runtime.terminal import log
 from rejoinder.runtime.workspace import locked
+from rejoinder.settings.base import non_defaults
 from rejoinder.settings.corpus import CorpusSettings
+from rejoinder.settings.evaluate import EvaluateSettings
 from rejoinder.settings.pretrain import PretrainSettings, Size
-from rejoinder.settings.recipe import Recipe, Stage, load_recipe
+from rejoinder.settings.recipe import Recipe, Stage, load_recipe, recipe_corpus
 from rejoinder.settings.train import TrainSettings
 from rejoinder.storage.model import WEIGHTS, Model, load_model
 from rejoinder.storage.provenance import CorpusSource, corpus_path
@@ -38,7 +51,7 @@ from rejoinder.storage.provenance import CorpusSource, corpus_path
 @checks_arguments
 def run(
     recipe: str | Path | None = None,
-    corpus: CorpusSource = "starter",
+    corpus: CorpusSource | None = None,
     out: str | Path | None = None,
     *,
     changes: Mapping[str, Any] | None = None,
@@ -57,8 +70,12 @@ def run(
     run with each.
     """
     ranks.join(where := choose_device(str(device)))
-    corpus = open_corpus(corpus, reading or CorpusSettings())
-    reading = reading or corpus.reading
+    usual, options = recipe_corpus(recipe)
+    corpus = open_corpus(
+        usual if corpus is None else corpus,
+        CorpusSettings(**options | non_defaults(reading or CorpusSettings())),
+    )
+    reading = replace(corpus.reading, **non_defaults(reading or CorpusSettings()))
     labels = training_labels(corpus, reading.label)[1]
     if recipe is None:
         recipe = "controllable" if labels else "self-play"
@@ -77,9 +94,10 @@ def run(
         check_split(corpus, split)
     out = Path(out or Path("runs") / f"{plan.name}-{Path(corpus.name).name.partition('.')[0]}").expanduser()
     refuse_inside(out, [corpus_path(corpus.name)])
-    if corpus.name == "starter":
+    if corpus.name in SYNTHETIC:
         log.info(
-            "The starter corpus is synthetic and model-written: it shows the pipeline, not real quality."
+            "The %s corpus is synthetic and model-written: it shows the pipeline, not real quality.",
+            corpus.name,
         )
     ranks.first_only(lambda: refuse_foreign(out, RUN))
     with locked(out):
@@ -99,8 +117,14 @@ def run(
                         corpus, out / stage.name, stage.settings, init=stage.source, **common
                     )
                 else:
+                    pool = [models.get(name, name) for name in stage.settings.partner]
                     models[stage.name] = train(
-                        out / str(stage.source), out / stage.name, stage.settings, corpus=corpus, **common
+                        out / str(stage.source),
+                        out / stage.name,
+                        stage.settings,
+                        partner=pool,
+                        corpus=corpus,
+                        **common,
                     )
             except Collapsed as error:
                 failures.append(str(error))
@@ -122,50 +146,73 @@ def _with_reward(plan: Recipe, reward: Sequence[str]) -> Recipe:
 
 
 def _for_each_seed(plan: Recipe, seeds: Sequence[int]) -> Recipe:
+    def named(name: str, seed: int) -> str:
+        return f"{name},seed={seed}" if any(name == stage.name for stage in plan.stages) else name
+
     stages = []
     for seed, stage in product(dict.fromkeys(seeds), plan.stages):
-        source = f"{stage.source},seed={seed}" if isinstance(stage.settings, TrainSettings) else stage.source
-        stages.append(Stage(f"{stage.name},seed={seed}", stage.settings.changed(seed=seed), source))
-    return replace(plan, stages=tuple(stages))
+        source = named(str(stage.source), seed) if isinstance(stage.settings, TrainSettings) else stage.source
+        settings = stage.settings.changed(seed=seed + stage.seed_offset)
+        if isinstance(settings, TrainSettings):
+            settings = settings.changed(partner=[named(partner, seed) for partner in settings.partner])
+        stages.append(Stage(named(stage.name, seed), settings, source))
+    # Every seed's models meet the same partner.
+    partner = plan.evaluate.partner and named(plan.evaluate.partner, seeds[0])
+    return replace(plan, stages=tuple(stages), evaluate=plan.evaluate.changed(partner=partner))
 
 
 def _checked(plan: Recipe, corpus: Corpus, labels: tuple[str, ...], device: torch.device) -> Recipe:
     """Finds now what would otherwise fail after the pretraining. A recipe's own settings that the user's
     changes have left idle are dropped."""
     taken: dict[str, tuple[str, ...]] = {}
-    stages = []
+    stages: list[Stage] = []
     for stage in plan.stages:
         if isinstance(stage.settings, PretrainSettings):
-            conditional = stage.settings.resolve("small", bool(labels))[0].policy == "ncm"
-            if conditional and not labels:
+            shape = stage.settings.resolve("small", bool(labels))[0]
+            if shape.policy == "ncm" and not labels:
                 raise no_labels(corpus, f"The recipe {plan.name}")
-            taken[stage.name] = labels if conditional else ()
+            taken[stage.name] = labels if shape.takes_labels else ()
         else:
             taken[stage.name] = taken[str(stage.source)]
             try:
                 stage = replace(
-                    stage, settings=_checked_tuning(stage, stage.settings, taken[stage.name], device)
+                    stage, settings=(tuning := _checked_tuning(stage, stage.settings, taken[stage.name]))
                 )
+                _check_play(tuning, tuning.partner, [each.name for each in stages], corpus, device)
             except RejoinderError as error:
                 raise RejoinderError(f"{stage.name}: {error}") from error
         stages.append(stage)
+    _check_play(plan.evaluate, listed(plan.evaluate.partner or []), list(taken), corpus, device)
     if plan.evaluate.vectors and not Path(plan.evaluate.vectors).expanduser().is_file():
         raise RejoinderError(f"evaluate.vectors: there is no file {plan.evaluate.vectors}.")
     return replace(plan, stages=tuple(stages))
 
 
-def _checked_tuning(
-    stage: Stage, settings: TrainSettings, labels: tuple[str, ...], device: torch.device
-) -> TrainSettings:
-    terms = parse_terms(settings.reward)
+def _check_play(
+    settings: TrainSettings | EvaluateSettings,
+    partners: Sequence[str],
+    stages: Sequence[str],
+    corpus: Corpus,
+    device: torch.device,
+) -> None:
+    for partner in (partner for partner in partners if partner not in stages):
+        open_partner(partner, device)
+    if settings.task == "negotiation" and not Negotiation.is_in(corpus):
+        raise RejoinderError(f"{corpus.name} holds no negotiations. Give --corpus dealornodeal, or bargains.")
+    if settings.task:
+        open_task(settings.task).role(settings.role)
+    elif settings.role:
+        speaker_named(settings.role, corpus)
+
+
+def _checked_tuning(stage: Stage, settings: TrainSettings, labels: tuple[str, ...]) -> TrainSettings:
+    terms = parse_terms((with_outcome(settings) if settings.task else settings).reward)
     for term in terms:
         if "labels" in term.reward.needs and not labels:
             raise RejoinderError(
                 f"The reward {term.name} needs a model that takes labels; {stage.source} must be ncm."
             )
     check_training(settings := settings.without_idle(**facts_of(terms, labels)), terms, labels, stage.named)
-    if settings.partner:
-        open_partner(settings.partner, device)
     return settings
 
 
@@ -186,11 +233,12 @@ def _evaluated(
         "weights": {name: model.card.files[WEIGHTS] for name, model in models.items()},
         "settings": plan.evaluate.record(),
         "rewards": [term.source for term in parse_terms(plan.evaluate.reward)],
-    }
+    } | ({"task": open_task(plan.evaluate.task).fingerprint} if plan.evaluate.task else {})
     if (stored := read_record(out / RESULTS)).get("job") == job:
         log.info("%s is already finished; these are its results.", out)
         return stored
-    results = evaluate(list(models.values()), plan.evaluate, corpus=corpus, reading=reading)
+    partner = models.get(str(plan.evaluate.partner))
+    results = evaluate(list(models.values()), plan.evaluate, partner=partner, corpus=corpus, reading=reading)
     for name, entry in zip(models, results["models"], strict=True):
         entry |= {"stage": name, "published": plan.published.get(name.partition(",")[0], {})}
     results = {"recipe": plan.name, **results, "job": job}

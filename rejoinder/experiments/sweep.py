@@ -19,7 +19,8 @@ from rejoinder.experiments.report import REPORT, write_report
 from rejoinder.experiments.sweep_grid import Axis, points, read_axes, train_command
 from rejoinder.experiments.sweep_trial import EVALUATION, START, Trial
 from rejoinder.experiments.sweep_workers import log_of, run_trials, seats
-from rejoinder.jobs.environments import open_partner, partner_fingerprint
+from rejoinder.jobs.games import open_task
+from rejoinder.jobs.partners import open_partner, pool_fingerprint
 from rejoinder.jobs.train import check_training
 from rejoinder.reports.dashboard import PROJECTOR_FILES, remove_summaries
 from rejoinder.rewards.catalogue import parse_terms
@@ -68,21 +69,29 @@ def sweep(
         raise RejoinderError(
             "A sweep's trials are processes of their own, and cannot load your policy's class."
         )
-    axes, source = read_axes(training.reward), ModelCorpus(model, corpus, reading)
+    source = ModelCorpus(model, corpus, reading, None if training.task else training.role)
+    task = open_task(training.task, source) if training.task else None
+    if task and not any(re.match(r"\s*outcome\s*(=|$)", spec) for spec in training.reward):
+        training = training.changed(reward=("outcome", *training.reward))
+    axes = read_axes(training.reward)
     grid, seeds = points(axes), list(dict.fromkeys(settings.seeds or [training.seed]))
-    keys = objectives(settings.rank_by, training.env, bool(model.labels))
+    keys = objectives(
+        settings.rank_by, training.env, bool(model.labels), task.role(training.role) if task else None
+    )
     check_training(training, [replace(axis.term, weight=1.0) for axis in axes], model.labels)
-    check_terms([axis.term for axis in axes], source)
+    check_terms([axis.term for axis in axes], source, bool(task))
     refuse_inside(out, [source.path])
-    source.data.split("validation")
-    _claim(out, job := _job(source, axes, training), source.model, overwrite)
+    if source.is_named or not task:
+        source.data.split("validation")
+    job = _job(source, axes, training) | ({"task": task.fingerprint} if task else {})
+    _claim(out, job, source.model, overwrite)
     with locked(out):
-        measures = measuring(keys, settings)
+        measures = measuring(keys, settings, training)
         sources = [term.source for term in parse_terms(measures.reward)]
         start = Trial(str(out / START), None, measures, corpus, source.overrides, sources)
         _share_helpers(out, source, axes, start.measuring)
         start.run(device)
-        shown = list(dict.fromkeys([*keys, "perplexity"]))
+        shown = list(dict.fromkeys([*keys, *["perplexity"] * source.is_named]))
         first = _record(start, shown, {})
         if first["status"] != "finished":
             raise RejoinderError(f"{first['cause']} Choose other figures with --rank-by.")
@@ -131,7 +140,7 @@ def sweep(
 
 def _job(source: ModelCorpus, axes: Sequence[Axis], training: TrainSettings) -> dict[str, Any]:
     """What all the trials share. More weights or seeds leave it the same, and so extend the sweep."""
-    partner = open_partner(training.partner, source.model.policy.device) if training.partner else None
+    pool = [open_partner(name, source.model.policy.device) for name in training.partner]
     terms = {
         axis.term.name: {
             "term": axis.written,
@@ -144,7 +153,7 @@ def _job(source: ModelCorpus, axes: Sequence[Axis], training: TrainSettings) -> 
         "command": "sweep",
         "corpus": source.origin.fingerprint,
         "model": source.model.fingerprint(),
-        "partner": partner_fingerprint(partner, named=True),
+        "partner": pool_fingerprint(pool, training.partner),
         "order": list(terms),
         "terms": terms,
         "settings": replace(training, reward=(), seed=0).record(),
@@ -185,9 +194,10 @@ def _remove_trials(out: Path) -> None:
 def _share_helpers(out: Path, source: ModelCorpus, axes: Sequence[Axis], measures: EvaluateSettings) -> None:
     """Trains each helper and judge once, on all the cores, unless the starting model has it already."""
     model, homes = source.model, [out / START, source.model.directory]
-    build_mixture(
-        [*(axis.term for axis in axes), *parse_terms(measures.reward)], source, cache := HelperCache(homes)
-    )
+    terms = [axis.term for axis in axes if "task" not in axis.term.reward.needs]
+    build_mixture([*terms, *parse_terms(measures.reward)], source, cache := HelperCache(homes))
+    if not source.is_named:
+        return
     judges = Judges(source.corpus, model.card.label_set if model.labels else None, homes, model.policy.device)
     if measures.measure != "perplexity":
         _ = judges.ranker

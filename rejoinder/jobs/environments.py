@@ -1,6 +1,6 @@
 """Environments assembled from a model, a mixture and prompts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,85 +8,37 @@ from typing import Any
 import numpy as np
 import torch
 
-from rejoinder.agents.api import ChatServer
-from rejoinder.agents.partners import FunctionPartner, Partner, PolicyPartner, ServerPartner, script_of
+from rejoinder.agents.partners import PolicyPartner, script_of
 from rejoinder.agents.policy import Policy
-from rejoinder.agents.pretrained.policy import PretrainedPolicy
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.files import read_lines
 from rejoinder.envs.base import BatchedEnv
 from rejoinder.envs.dialogue import DialogueEnv
+from rejoinder.envs.game_env import GameEnv, Scenarios
 from rejoinder.envs.prompts import CorpusPrompts, Openers, OwnPrompts, Prompts
 from rejoinder.envs.single import SingleEnv
 from rejoinder.envs.tokens import TokenEnv
 from rejoinder.errors import RejoinderError, unknown
-from rejoinder.rewards.catalogue import Rewards, parse_terms
+from rejoinder.jobs.games import TaskSource, open_task
+from rejoinder.jobs.partners import PartnerSource, Speaker, open_partner, speaker_for
+from rejoinder.rewards.catalogue import Rewards, is_built_in, parse_terms
 from rejoinder.rewards.mixture import Mixture
-from rejoinder.runtime.arguments import checks_arguments
+from rejoinder.rewards.outcome import OutcomeReward
+from rejoinder.runtime.arguments import checks_arguments, listed
 from rejoinder.runtime.devices import mixed_precision
-from rejoinder.runtime.fingerprints import file_fingerprint, value_fingerprint
-from rejoinder.runtime.plugins import load_object
 from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.train import TrainSettings
-from rejoinder.storage.helpers import backward_model
 from rejoinder.storage.mixtures import build_mixture
-from rejoinder.storage.model import Model, ModelSource, hf_name, load_model, open_model
+from rejoinder.storage.model import Model, ModelSource, open_model
 from rejoinder.storage.provenance import CorpusSource, ModelCorpus
-
-Speaker = Model | ChatServer | Callable[[list[str]], str]
-PartnerSource = Speaker | str | Path
 
 RANKED_OPENERS = 20_000
 ENV_OPTIONS = (
     *("max_tokens", "turns", "stop", "acts", "standardise", "partner_prompt"),
-    *("random_labels", "prompts_file", "openers_kept", "own_prompts"),
+    *("random_labels", "prompts_file", "openers_kept", "own_prompts", "role"),
 )
 """The settings of `train` that shape the environment, and not the trainer."""
-
-
-def open_partner(partner: PartnerSource, device: torch.device) -> Speaker:
-    """A model from its directory, a server's as api:NAME, or a function of text from file.py:function or
-    module:function."""
-    if not isinstance(partner, str | Path):
-        return partner
-    if isinstance(partner, str) and partner.startswith("api:"):
-        return ChatServer(partner.removeprefix("api:"))
-    if hf_name(partner) or ":" not in Path(partner).name or Path(partner).expanduser().exists():
-        return load_model(partner, device)
-    if not callable(function := load_object(str(partner))):
-        raise RejoinderError(
-            f"The partner {partner} must be a function from the turns so far to the next one."
-        )
-    return function
-
-
-def partner_fingerprint(partner: Speaker | None, named: bool) -> str | None:
-    """A function that was `named`, and not passed from Python, is known by its file."""
-    if isinstance(partner, Model):
-        return partner.fingerprint()
-    if isinstance(partner, ChatServer):
-        return f"api:{partner.model}"
-    return partner and (file_fingerprint if named else value_fingerprint)(partner)
-
-
-def speaker_for(
-    who: Speaker,
-    decoding: Decoding = SAMPLE,
-    acts: Sequence[str] = (),
-    source: ModelCorpus | None = None,
-    prompt: str | None = None,
-) -> Partner:
-    """`source` is where the backward model for reranking comes from, if not the model's own corpus.
-    `prompt` is a system prompt."""
-    if isinstance(who, ChatServer):
-        return ServerPartner(who, prompt, decoding)
-    if not isinstance(who, Model):
-        return FunctionPartner(who)
-    backward = backward_model(source or ModelCorpus(who)) if decoding.rerank else None
-    if prompt and isinstance(policy := who.policy, PretrainedPolicy):
-        who = replace(who, policy=policy.prompted(prompt))
-    return PolicyPartner(who.policy, decoding, acts, backward)
 
 
 def read_openers(file: str, model: Model) -> Openers:
@@ -115,56 +67,102 @@ def _least_dull(train: Examples, ease: Mixture, share: float) -> np.ndarray:
     return np.sort(turns[np.argsort(scores)[-max(1, round(share * len(turns))) :]])
 
 
+def with_outcome(settings: TrainSettings, rewards: Rewards = ()) -> TrainSettings:
+    """A task pays its outcome at weight 1, unless the mixture gives that another."""
+    named = (
+        spec for spec in (*settings.reward, *listed(rewards)) if isinstance(spec, str) and is_built_in(spec)
+    )
+    if any(term.reward == OutcomeReward() for term in parse_terms([*named])):
+        return settings
+    return settings.changed(reward=("outcome", *settings.reward))
+
+
 def build_env(
     policy: Policy,
     supervised: Policy,
     mixture: Mixture,
-    given: CorpusPrompts | Openers,
+    given: CorpusPrompts | Openers | Scenarios,
     settings: TrainSettings,
-    partner: Speaker | None = None,
+    partners: Sequence[Speaker] = (),
+    past_selves: Sequence[Policy] = (),
 ) -> BatchedEnv:
     """The `supervised` policy chooses the labels, or `policy` could learn to ask itself for easy ones."""
-    prompts: Prompts = OwnPrompts(policy, given, settings.own_prompts) if settings.own_prompts else given
-    max_tokens = settings.max_tokens or policy.max_tokens
-    common = (mixture, prompts, settings.prompts, max_tokens, settings.samples, policy.labels)
-    if settings.env == "token":
-        return TokenEnv(*common)
+    sizes = (settings.prompts, settings.max_tokens or policy.max_tokens, settings.samples)
     script = script_of(settings.acts, policy.labels)
     label_chooser = PolicyPartner(supervised, script=script) if policy.labels else None
-    other = None if partner is None else speaker_for(partner, prompt=settings.partner_prompt)
-    return DialogueEnv(*common, settings.turns, settings.stop, other, label_chooser, scripted=bool(script))
+    decoding = (
+        Decoding(temperature=given.task.temperature, max_tokens=settings.max_tokens)
+        if isinstance(given, Scenarios)
+        else SAMPLE
+    )
+    pool = [speaker_for(partner, decoding, prompt=settings.partner_prompt) for partner in partners]
+    pool += [PolicyPartner(past, decoding) for past in past_selves]
+    if isinstance(given, Scenarios):
+        roles = [given.task.role(settings.role)] if pool else given.task.roles
+        return GameEnv(mixture, given, *sizes, roles, PolicyPartner(policy), pool, label_chooser)
+    prompts: Prompts = OwnPrompts(policy, given, settings.own_prompts) if settings.own_prompts else given
+    if settings.env == "token":
+        return TokenEnv(mixture, prompts, *sizes, policy.labels)
+    rules = (settings.turns, settings.stop)
+    return DialogueEnv(
+        mixture, prompts, *sizes, policy.labels, *rules, pool, label_chooser, scripted=bool(script)
+    )
+
+
+def past_selves_of(model: Model, settings: TrainSettings, partnered: bool) -> list[Policy]:
+    """Frozen copies of the model for the pool. A learner that has one side, and no partner, meets one."""
+    sided = settings.role or (model.card.role and not settings.task)
+    return [
+        model.policy.frozen()
+        for _ in range(settings.past_selves or bool(sided and settings.takes_turns and not partnered))
+    ]
 
 
 @checks_arguments
 def make(
     env: str,
     model: ModelSource,
-    reward: Rewards = "length",
-    partner: PartnerSource | None = None,
+    reward: Rewards | None = None,
+    partner: PartnerSource | Sequence[PartnerSource] | None = None,
     corpus: CorpusSource | None = None,
     device: str | torch.device = "cpu",
     render_mode: str | None = None,
+    task: TaskSource | None = None,
     **options: Any,
 ) -> SingleEnv:
-    """What `gymnasium.make` calls."""
-    if partner is not None and env != "dialogue":
-        raise RejoinderError("Only the dialogue environment takes a partner.")
+    """What `gymnasium.make` calls. The reward is by default a task's outcome, or else the length."""
+    if (partner is not None or task is not None) and env != "dialogue":
+        raise RejoinderError("Only the dialogue environment takes a partner or a task.")
     for name in options.keys() - set(ENV_OPTIONS):
         raise unknown("option of the environment", name, ENV_OPTIONS)
-    named = {"env": env, "partner": partner if isinstance(partner, str) else None}
+    given = [] if partner is None else listed(partner)
+    named = {
+        "env": env,
+        "partner": [each for each in given if isinstance(each, str)],
+        "task": task and str(task),
+    }
     model, settings = open_model(model, device), TrainSettings.of(options | named)
     settings.refuse_idle(options, labelled=bool(model.labels))
+    paid = with_outcome(settings, reward or ()).reward
     settings = replace(settings, prompts=1, samples=1, random_labels=options.get("random_labels", 0.0))
-    source, other = ModelCorpus(model, corpus), partner and open_partner(partner, model.policy.device)
-    prompts = (
-        read_openers(settings.prompts_file, model)
-        if settings.prompts_file
-        else corpus_prompts(source, settings)
+    source = ModelCorpus(model, corpus, role=None if task else settings.role)
+    prompts: CorpusPrompts | Openers | Scenarios
+    if task:
+        prompts = Scenarios(open_task(task, source), model.vocabulary, model.policy.device)
+        reward = [*paid, *listed(reward or ())]
+    elif settings.prompts_file:
+        prompts = read_openers(settings.prompts_file, model)
+    else:
+        prompts = corpus_prompts(source, settings)
+    terms = parse_terms("length" if reward is None else reward, settings.standardise)
+    own = None if isinstance(prompts, CorpusPrompts) else prompts
+    mixture = build_mixture(terms, source, floor=env == "dialogue" and not task, prompts=own)
+    pool, past = (
+        [open_partner(each, model.policy.device) for each in given],
+        past_selves_of(model, settings, bool(given)),
     )
-    terms, openers = parse_terms(reward, settings.standardise), prompts if settings.prompts_file else None
-    mixture = build_mixture(terms, source, floor=env == "dialogue", prompts=openers)
     return SingleEnv(
-        build_env(model.policy, model.supervised(), mixture, prompts, settings, other or None), render_mode
+        build_env(model.policy, model.supervised(), mixture, prompts, settings, pool, past), render_mode
     )
 
 

@@ -15,6 +15,7 @@ from rejoinder.corpora.encoded import EncodedCorpus
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.utterances import UNKNOWN
 from rejoinder.corpora.vocabulary import WordVocabulary
+from rejoinder.envs.games import ROLE, TASK
 from rejoinder.errors import RejoinderError
 from rejoinder.evaluation.dialogue_figures import dialogue_figures
 from rejoinder.evaluation.glossary import FIGURES, REWARD, figure_named
@@ -23,11 +24,15 @@ from rejoinder.evaluation.reply_figures import Figures, TestSet, reply_figures
 from rejoinder.evaluation.reward_figures import reward_figures
 from rejoinder.evaluation.samples import shown_contexts
 from rejoinder.evaluation.seeds import lineage, over_seeds
+from rejoinder.jobs.evaluate_games import game_figures
+from rejoinder.jobs.games import TaskSource, open_task
+from rejoinder.jobs.partners import PartnerSource, open_partner
 from rejoinder.metrics.bootstrap import interval, paired_p_value
 from rejoinder.metrics.likelihood import perplexity
 from rejoinder.metrics.measure import ratio_of
 from rejoinder.metrics.vectors import WordVectors, fit_vectors, read_vectors
-from rejoinder.rewards.catalogue import Rewards, parse_terms
+from rejoinder.rewards.catalogue import Rewards, parse_term, parse_terms
+from rejoinder.rewards.mixture import Term
 from rejoinder.runtime.arguments import checks_arguments, listed
 from rejoinder.runtime.terminal import progress
 from rejoinder.settings.decoding import Decoding
@@ -43,6 +48,7 @@ from rejoinder.storage.provenance import (
 )
 
 SAMPLES = 4
+NO_CORPUS: dict[str, Any] = {"corpus": "", "pairs": 0, "unseen_pairs": 0, "samples": []}
 
 
 @checks_arguments
@@ -51,6 +57,8 @@ def evaluate(
     settings: EvaluateSettings | None = None,
     *,
     rewards: Rewards = (),
+    task: TaskSource | None = None,
+    partner: PartnerSource | None = None,
     corpus: CorpusSource | None = None,
     reading: Reading = None,
     device: str | torch.device = "auto",
@@ -58,16 +66,43 @@ def evaluate(
     """JSON-ready figures for each model, with 95% intervals, and p-values against the first model.
 
     The corpus is the first model's, unless another is given. Dialogues that any of the models was trained
-    on are left out. `rewards` are further figures, for Python objects, which `settings` cannot hold.
+    on are left out. `rewards`, which are further figures, `task` and `partner` are for Python objects.
     """
     settings = (settings or EvaluateSettings()).changed()
     if not (loaded := [open_model(model, device) for model in listed(models)]):
         raise RejoinderError("Name at least one model to evaluate.")
-    terms, source = parse_terms([*settings.reward, *listed(rewards)]), ModelCorpus(loaded[0], corpus, reading)
+    task, partner = task or settings.task, partner or settings.partner
+    settings = settings.changed(task=task and str(task))
+    if not task and (partner or settings.look_ahead):
+        raise RejoinderError("--partner and --look-ahead would do nothing: they need --task.")
+    terms = parse_terms([*settings.reward, *listed(rewards)])
+    source = ModelCorpus(loaded[0], corpus, reading, None if task else settings.role)
+    game, other = (
+        open_task(task, source) if task else None,
+        partner and open_partner(partner, loaded[0].policy.device),
+    )
+    if game and not (
+        source.is_named or terms or settings.measures("replies") or settings.measures("dialogues")
+    ):
+        found, result = [Figures() for _ in loaded], NO_CORPUS | {"split": settings.split}
+    else:
+        found, result = _on_the_corpus(loaded, source, terms, settings)
+    if game:
+        played, result["task"] = game_figures(game, loaded, other or None, settings)
+        for figures, more in zip(found, played, strict=True):
+            figures.add(more)
+    entries = [_entry(*pair, loaded[0], found[0], settings.seed) for pair in zip(loaded, found, strict=True)]
+    return result | {"models": entries, "over_seeds": over_seeds(entries)}
+
+
+def _on_the_corpus(
+    loaded: Sequence[Model], source: ModelCorpus, terms: Sequence[Term], settings: EvaluateSettings
+) -> tuple[list[Figures], dict[str, Any]]:
+    """Each model's figures, and what they were measured on."""
     corpus = source.corpus
     for model in loaded if settings.split != "train" else ():
         check_traceable(model, corpus, settings.assume_held_out)
-    test_set = _test_set(loaded, corpus, settings)
+    test_set = _test_set(loaded, corpus, source.role, settings)
     examples, untrained = test_set.examples, test_set.untrained
     result: dict[str, Any] = {
         "corpus": corpus.name,
@@ -77,7 +112,7 @@ def evaluate(
         "unseen_pairs": int(test_set.unseen.sum()),
         "trained_dialogues_left_out": int((~untrained[examples.openers]).sum()),
     }
-    replies, dialogues = (settings.measure in ("all", part) for part in ("replies", "dialogues"))
+    replies, dialogues = settings.measures("replies"), settings.measures("dialogues")
     if replies:
         vectors = test_set.vectors and test_set.vectors.description
         result |= {"runs": settings.runs, "beam": settings.beam, "vectors": vectors}
@@ -102,7 +137,13 @@ def evaluate(
     with progress("evaluation", len(loaded) * (1 + replies + dialogues), unit="part") as bar:
         for model, figures in zip(loaded, found, strict=True):
             own = Examples(
-                corpus, settings.split, model.vocabulary, model.card.label_set, model.labels, examples.device
+                corpus,
+                settings.split,
+                model.vocabulary,
+                model.card.label_set,
+                model.labels,
+                examples.device,
+                source.role,
             )
             figures.add(_likelihood(model, own, test_set))
             if mixture:
@@ -114,23 +155,22 @@ def evaluate(
             if dialogues:
                 figures.add(dialogue_figures(model, own.utterances(openers), test_set))
                 bar.update()
-    result["models"] = [
-        _entry(*pair, loaded[0], found[0], settings.seed) for pair in zip(loaded, found, strict=True)
-    ]
-    return result | {"over_seeds": over_seeds(result["models"]), "samples": _samples(loaded, test_set)}
+    return found, result | {"samples": [] if settings.task else _samples(loaded, test_set)}
 
 
-def _test_set(models: Sequence[Model], corpus: Corpus, settings: EvaluateSettings) -> TestSet:
+def _test_set(
+    models: Sequence[Model], corpus: Corpus, role: str | None, settings: EvaluateSettings
+) -> TestSet:
     label_set, device = next((m.card.label_set for m in models if m.labels), None), models[0].policy.device
     judges = Judges(corpus, label_set, [model.directory for model in models], device)
     trained = [pairs for model in models for pairs in trained_elsewhere(model, corpus)]
     data = judges.data
-    if trained:  # the judges themselves must not depend on which models are compared
-        data = EncodedCorpus(corpus, judges.vocabulary, data.label_set, judges.labels, device, trained)
+    if trained or role:  # the judges themselves must not depend on which models are compared
+        data = EncodedCorpus(corpus, judges.vocabulary, data.label_set, judges.labels, device, trained, role)
     examples, untrained = data.split(settings.split), data.untrained(settings.split)
     turns = examples.at_most(examples.replies[untrained[examples.replies]], settings.pairs)
     vectors: WordVectors | None = None
-    if settings.measure in ("all", "replies"):
+    if settings.measures("replies"):
         if settings.vectors:
             needed = {*corpus.words, *(word for model in models for word in model.words.words)}
             vectors = read_vectors(Path(settings.vectors).expanduser(), needed)
@@ -200,7 +240,12 @@ def _entry(model: Model, figures: Figures, first_model: Model, first: Figures, s
         for name, term in job.get("terms", {}).items()
         if term["weight"]
     }
-    keys = [key for key in (*figures.measures, *figures.plain) if key in FIGURES or key.startswith(REWARD)]
+    rewarded |= {key for job in jobs for key in _rewarded_in_games(job)}
+    keys = [
+        key
+        for key in (*figures.measures, *figures.plain)
+        if key in FIGURES or key.startswith((REWARD, ROLE, TASK))
+    ]
     return {
         "model": str(model.directory),
         **lineage(model.card),
@@ -216,6 +261,14 @@ def _entry(model: Model, figures: Figures, first_model: Model, first: Figures, s
         "intervals": {name: interval(measure, seed) for name, measure in figures.measures.items()},
         "p_values": {name: paired_p_value(*pair, seed) for name, pair in comparable.items()},
     }
+
+
+def _rewarded_in_games(job: dict[str, Any]) -> list[str]:
+    """The task's figures that a stage of training paid for."""
+    terms = (parse_term(spec) for spec in job["settings"].get("reward", ()) if spec.startswith("outcome("))
+    return [
+        TASK + figure for term in terms if term.weight and (figure := getattr(term.reward, "figure", None))
+    ]
 
 
 def _samples(models: Sequence[Model], test_set: TestSet) -> list[dict[str, Any]]:

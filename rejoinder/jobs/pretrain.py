@@ -81,7 +81,7 @@ def pretrain(
     if isinstance(shape, Architecture) and shape.policy == "ncm" and not labels:
         raise no_labels(corpus, "The policy ncm")
     words = WordVocabulary.fit(
-        corpus, 0 if own and start else settings.max_words, start.words.words if start else ()
+        corpus, 0 if own and start else settings.max_words, start.words.words if start else (), private=True
     )
     torch.manual_seed(seed_for(settings.seed, "weights"))
     build = own or policy_class(shape)
@@ -89,7 +89,15 @@ def pretrain(
         raise RejoinderError(f"`policy` must make a rejoinder.Policy, and made {network!r:.80}.")
     network.max_tokens = settings.max_tokens or (start.policy if start else network).max_tokens
     seen = trained_elsewhere(start, corpus) if start else ()
-    data = EncodedCorpus(corpus, network.vocabulary, label_set, network.labels, where, seen)
+    data = EncodedCorpus(
+        corpus,
+        network.vocabulary,
+        label_set,
+        network.labels,
+        where,
+        seen,
+        settings.role or (start.card.role if start else None),
+    )
     train, (validation, turns) = data.split("train"), data.held_out
     turns = validation.at_most(turns, 2 * network.batch_rows)
     if isinstance(shape, Architecture):
@@ -109,7 +117,7 @@ def pretrain(
         "init": start and start.fingerprint(),
         "seed": settings.seed,
         "max_words": settings.max_words,
-        "settings": record | asdict(schedule),
+        "settings": record | asdict(schedule) | ({"role": data.role} if data.role else {}),
     }
     with workspace(out, CARD, job, overwrite, reuse) as needed:
         if needed:
@@ -119,7 +127,9 @@ def pretrain(
                 "Pretraining %s (%.1fM weights to learn, %s tokens) on %s, on %s.",
                 *(kind, weights / 1e6, f"{len(network.vocabulary):,}", corpus.name, where),
             )
-            batches = BatchSampler(train, train.turns, schedule.batch_tokens, slots, settings.seed)
+            batches = BatchSampler(
+                train, train.turns, schedule.batch_tokens, slots, settings.seed, choices=True
+            )
             show = partial(showcase, network, validation.context(turns))
             trainer = SupervisedTrainer(
                 network.to(where),
@@ -144,6 +154,7 @@ def pretrain(
                 steps_kept=trainer.validator.step,
                 max_tokens=network.max_tokens,
                 base=shape if isinstance(shape, Adaptation) else None,
+                role=data.role,
             )
             model = Model(out, card, network, words)
             ranks.first_only(lambda: save_model(model, trained_on(start, train)))
@@ -171,7 +182,7 @@ def _plan(
             schedule, learning_rate=settings.learning_rate or schedule.learning_rate * ADAPTING
         )
         shape = _inherited(start.card.architecture, start, settings) if start.card.architecture else shape
-    settings.warn_idle(labelled=shape.policy == "ncm")
+    settings.warn_idle(labelled=shape.takes_labels)
     return None if own else base or shape, schedule
 
 

@@ -12,23 +12,20 @@ import torch
 
 from rejoinder.agents.decoding import generate
 from rejoinder.agents.partners import script_of
-from rejoinder.corpora.examples import Batch
-from rejoinder.envs.prompts import CorpusPrompts, Openers
+from rejoinder.corpora.examples import Batch, Examples
+from rejoinder.envs.checked_task import CheckedTask
+from rejoinder.envs.game_env import GameEnv, Scenarios
+from rejoinder.envs.prompts import Openers
 from rejoinder.errors import Collapsed, RejoinderError
 from rejoinder.evaluation.samples import showcase
-from rejoinder.jobs.environments import (
-    PartnerSource,
-    build_env,
-    corpus_prompts,
-    open_partner,
-    partner_fingerprint,
-    read_openers,
-)
+from rejoinder.jobs.environments import build_env, corpus_prompts, past_selves_of, read_openers, with_outcome
+from rejoinder.jobs.games import TaskSource, open_task
+from rejoinder.jobs.partners import PartnerSource, Speaker, open_partner, pool_fingerprint
 from rejoinder.reports.dashboard import log_model
 from rejoinder.rewards.base import Adversary
 from rejoinder.rewards.catalogue import Rewards, is_built_in, parse_terms
 from rejoinder.rewards.frozen import Frozen
-from rejoinder.rewards.mixture import Term
+from rejoinder.rewards.mixture import Mixture, Term
 from rejoinder.runtime import ranks
 from rejoinder.runtime.arguments import checks_arguments, listed
 from rejoinder.runtime.devices import choose_device
@@ -44,6 +41,7 @@ from rejoinder.storage.mixtures import build_mixture, check_terms
 from rejoinder.storage.model import Model, ModelSource, load_model, open_model, save_model
 from rejoinder.storage.provenance import CorpusSource, ModelCorpus, Reading, trained_on
 from rejoinder.trainers.collapse import PROMPTS, REFERENCES
+from rejoinder.trainers.game_guard import GameGuard
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
 
 SEEDS = "one training, several seeds"
@@ -58,7 +56,8 @@ def train(
     settings: TrainSettings,
     *,
     rewards: Rewards = (),
-    partner: PartnerSource | None = None,
+    partner: PartnerSource | Sequence[PartnerSource] | None = None,
+    task: TaskSource | None = None,
     corpus: CorpusSource | None = None,
     reading: Reading = None,
     device: str | torch.device = "auto",
@@ -67,55 +66,52 @@ def train(
 ) -> Model:
     """Improves a model by policy gradient, or resumes doing so, and saves the result in `out`.
 
-    `rewards` and `partner` are for Python objects, which `settings` cannot hold. Without any reward, a tuned
-    model carries on with its own mixture. With `reuse`, a finished result of the same job is returned as it
-    is. If the policy collapses, the best healthy checkpoint is saved and `Collapsed` is raised.
+    `rewards`, `partner` and `task` are for Python objects, which `settings` cannot hold. Without any reward,
+    a tuned model carries on with its own mixture. With `reuse`, a finished result of the same job is returned
+    as it is. If the policy collapses, the best healthy checkpoint is saved and `Collapsed` is raised.
     """
     out, settings = Path(out).expanduser(), settings.changed()
     ranks.join(where := choose_device(str(device)))
     start = open_model(model, where)
     if start is model:
         start = replace(start, policy=start.policy.frozen().to(where))  # the caller's stays as it is
-    if not (settings.reward or rewards) and start.card.job.get("terms"):
-        settings = _with_stored_mixture(settings, start)
+    task = task or settings.task
+    start = (source := ModelCorpus(start, corpus, reading, None if task else settings.role)).model
+    game = open_task(task, source) if task else None
+    settings = _completed(settings, start, game, rewards)
     terms = parse_terms([*settings.reward, *listed(rewards)], settings.standardise)
-    other = open_partner(named, where) if (named := partner or settings.partner) else None
-    start = (source := ModelCorpus(start, corpus, reading)).model
+    named = listed(partner or settings.partner)
+    pool = [open_partner(each, where) for each in named]
     check_training(settings, terms, start.labels)
-    _check_inputs(start, out, settings, other, source)
-    check_terms(terms, source)
-    adversarial = settings.discriminator_steps and any(isinstance(term.reward, Adversary) for term in terms)
-    uses_corpus = not settings.prompts_file or settings.supervised or adversarial
-    real = source.data.split("train") if uses_corpus else None
-    openers = read_openers(settings.prompts_file, start) if settings.prompts_file else None
+    _check_inputs(start, out, settings, pool, source)
+    check_terms(terms, source, bool(game))
+    real = _real_examples(source, settings, terms)
+    own_prompts: Openers | Scenarios | None = Scenarios(game, start.vocabulary, where) if game else None
+    if settings.prompts_file:
+        own_prompts = read_openers(settings.prompts_file, start)
     job = {
         "command": "train",
         "corpus": real and source.origin.fingerprint,
         "model": start.fingerprint(),
-        "partner": partner_fingerprint(other, isinstance(named, str)),
+        "partner": pool_fingerprint(pool, named),
         "prompts": settings.prompts_file and checksum(Path(settings.prompts_file).expanduser()),
         "terms": {term.name: {"weight": term.weight, "source": term.source} for term in terms},
         "seed": settings.seed,
         "settings": settings.record(),
-    }
-    prompts: CorpusPrompts | Openers
-    prompts, held_out = (
-        _split(openers, start) if openers else (corpus_prompts(source, settings), _held_out(source))
-    )
+    } | ({"task": game.fingerprint} if game else {})
+    if own_prompts is None:
+        source.data.held_out  # noqa: B018 (a corpus without one is refused before `out` is touched)
     with workspace(out, CARD, job, overwrite, reuse) as needed:
         if needed:
             cache, forward = HelperCache([start.directory]), Frozen(start.supervised(), start.words)
-            mixture = build_mixture(terms, source, cache, forward, settings.env == "dialogue", openers)
-            env = build_env(start.policy, forward.policy, mixture, prompts, settings, other)
+            mixture = build_mixture(
+                terms, source, cache, forward, settings.env == "dialogue" and not game, own_prompts
+            )
+            trainer = _trainer(source, settings, mixture, forward, own_prompts, real, pool)
+            where_to = f"on {game.name}, for" if game else f"in the {settings.env} environment, on"
             weights = " + ".join(f"{term.weight:g} {term.name}" for term in terms)
-            log.info(
-                "Training by %s in the %s environment, on %s.", settings.algorithm, settings.env, weights
-            )
-            show, reference = (
-                partial(showcase, start.policy, held_out.context),
-                None if start.is_tuned else forward,
-            )
-            trainer = PolicyGradientTrainer(start.policy, env, real, held_out, settings, show, reference)
+            log.info("Training by %s %s %s.", settings.algorithm, where_to, weights)
+            before = trainer.validator.shown_games()
             trainer.train(out, out.name)
             card = replace(
                 start.card,
@@ -125,6 +121,8 @@ def train(
                 steps_kept=trainer.validator.step if settings.on_collapse == "stop" else settings.steps,
                 collapse="; ".join(trainer.validator.faults) or None,
                 max_tokens=settings.max_tokens or start.policy.max_tokens,
+                role=source.role,
+                games={"Before tuning": before, "After": trainer.validator.shown_games()} if game else {},
             )
 
             def save() -> None:
@@ -136,6 +134,54 @@ def train(
 
             ranks.first_only(save)
     return _healthy(load_model(out, where, policy=start.policy_class), settings)
+
+
+def _completed(
+    settings: TrainSettings, start: Model, game: CheckedTask | None, rewards: Rewards
+) -> TrainSettings:
+    """With the task's name, and the rewards that go without saying."""
+    stored = start.card.job
+    if not (settings.reward or rewards) and stored.get("terms") and ("task" in stored) == bool(game):
+        settings = _with_stored_mixture(settings, start)
+    if game is None:
+        return settings
+    game.role(settings.role), game.scenarios("train"), game.scenarios("validation")
+    return with_outcome(settings.changed(task=settings.task or game.name), rewards)
+
+
+def _real_examples(source: ModelCorpus, settings: TrainSettings, terms: Sequence[Term]) -> Examples | None:
+    """The corpus's training split, if anything will read it."""
+    adversarial = settings.discriminator_steps and facts_of(terms, ())["adversarial"]
+    if settings.task and not source.is_named:
+        return None
+    if adversarial or settings.supervised or not (settings.prompts_file or settings.task):
+        return source.data.split("train")
+    return None
+
+
+def _trainer(
+    source: ModelCorpus,
+    settings: TrainSettings,
+    mixture: Mixture,
+    forward: Frozen,
+    own_prompts: Openers | Scenarios | None,
+    real: Examples | None,
+    pool: Sequence[Speaker],
+) -> PolicyGradientTrainer:
+    start, policy = source.model, source.model.policy
+    past, reference = past_selves_of(start, settings, bool(pool)), None if start.is_tuned else forward
+    if isinstance(own_prompts, Scenarios):
+        env = build_env(policy, forward.policy, mixture, own_prompts, settings, pool, past)
+        assert isinstance(env, GameEnv)
+        # Of its past selves only the first stands still, so only that can measure progress.
+        guard = GameGuard(policy, env, len(pool) + bool(past), _held_out(source) if real else None, settings)
+        return PolicyGradientTrainer(policy, env, real, guard, settings, dict, reference, past)
+    prompts, held_out = (
+        _split(own_prompts, start) if own_prompts else (corpus_prompts(source, settings), _held_out(source))
+    )
+    env = build_env(policy, forward.policy, mixture, prompts, settings, pool, past)
+    show = partial(showcase, policy, held_out.context)
+    return PolicyGradientTrainer(policy, env, real, held_out, settings, show, reference, past)
 
 
 def train_each_seed(
@@ -191,14 +237,14 @@ def facts_of(terms: Sequence[Term], labels: Sequence[str]) -> dict[str, bool]:
 
 
 def _check_inputs(
-    start: Model, out: Path, settings: TrainSettings, partner: object, source: ModelCorpus
+    start: Model, out: Path, settings: TrainSettings, pool: Sequence[Speaker], source: ModelCorpus
 ) -> None:
-    for used in (start, partner):
+    for used in (start, *pool):
         if isinstance(used, Model) and used.directory.resolve() == out.resolve():
             raise RejoinderError(f"--out must differ from {used.directory}, which this training reads.")
     refuse_inside(out, [source.path])
-    if partner is not None and settings.env != "dialogue":
-        raise RejoinderError("A partner needs the dialogue environment.")
+    if pool and not settings.takes_turns:
+        raise RejoinderError("A partner needs the dialogue environment, or a task.")
     if min(settings.prompts, settings.discriminator_batch) < ranks.count():
         raise RejoinderError(
             f"--prompts and --discriminator-batch must be at least the {ranks.count()} processes."

@@ -42,6 +42,8 @@ class Stop(IntEnum):
     """It ran out of tokens or of turns."""
     DULL = 3
     REPEAT = 4
+    FINISHED = 5
+    """Its task said so."""
 
 
 def is_dull(reply: Sequence[str]) -> bool:

@@ -42,11 +42,16 @@ TITLES = {
     "loss/dpo": "DPO loss",
     "loss/weighted": "Weighted loss",
     "validation/accuracy": "Preferences met, on validation",
-    "validation/distinct_2": "Distinct-2 of greedy replies",
+    "validation/distinct_2": "Distinct-2, on validation",
     "policy/kl": "KL from the start, nats a reply",
     "length/tokens": "Tokens a reply",
 }
-FAMILIES = {"reward_raw": "{}, unweighted", "accuracy": "Accuracy of the {}"}
+FAMILIES = {
+    "reward_raw": "{}, unweighted",
+    "accuracy": "Accuracy of the {}",
+    "validation_role": "Reward of {}, on validation",
+    "validation_task": "{}, on validation",
+}
 POINTS, MOST_LABELS, NUMBERED_LABELS = 100, 30, 12
 
 

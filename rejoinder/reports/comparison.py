@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rejoinder.evaluation.glossary import SELF_PLAY, Figure, sections
+from rejoinder.evaluation.glossary import GAMES, SELF_PLAY, Figure, sections
 
 Entry = Mapping[str, Any]
 
@@ -27,6 +27,8 @@ def comparison(results: Entry) -> dict[str, list[dict[str, Any]]]:
 
 
 def _sample(results: Entry, section: str, figure: Figure) -> str:
+    if section == GAMES:
+        return f"{results['task']['games']:,} games"
     if section == SELF_PLAY:
         return f"{results['openers']:,} dialogues"
     if figure.key == "control_any":

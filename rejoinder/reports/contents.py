@@ -10,7 +10,7 @@ from rejoinder.errors import RejoinderError
 from rejoinder.evaluation.glossary import FIGURES, caveats
 from rejoinder.evaluation.ranking import NOTHING_WON, has_a_winner, ranking_rows
 from rejoinder.evaluation.seeds import lineage, over_seeds
-from rejoinder.evaluation.tables import cell, figure_rows, names_of
+from rejoinder.evaluation.tables import cell, cross_play_rows, figure_rows, names_of
 from rejoinder.metrics.diversity import variety_rows
 from rejoinder.reports import charts
 from rejoinder.reports.comparison import comparison
@@ -56,6 +56,9 @@ class Section:
     sweep: dict[str, Any] | None = None
     learning: list[Learning] = field(default_factory=list)
     talks: dict[str, Transcripts] = field(default_factory=dict)
+    games: dict[str, dict[str, list[dict[str, Any]]]] = field(default_factory=dict)
+    """Under each heading, columns of games of the same scenarios."""
+    cross_play: Table = field(default_factory=list)
 
 
 def _within(directory: Path, depth: int = DEPTH) -> list[Path]:
@@ -107,13 +110,23 @@ def stored_results(directory: Path) -> tuple[dict[str, Any] | None, list[str]]:
 def pooled(evaluations: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
     """Several runs' evaluations as one, if they measured alike."""
     if (
-        len({(r["corpus"], r["split"], r["pairs"], r.get("beam"), r.get("openers")) for r in evaluations})
+        len(
+            {
+                (r["corpus"], r["split"], r["pairs"], r.get("beam"), r.get("openers"), _played(r))
+                for r in evaluations
+            }
+        )
         != 1
     ):
         return None
     models = [model for results in evaluations for model in results["models"]]
     rewards = dict.fromkeys(name for results in evaluations for name in results.get("rewards", ()))
-    return {"models": models, "rewards": list(rewards), "over_seeds": over_seeds(models)}
+    task = {"task": evaluations[0]["task"]} if "task" in evaluations[0] else {}
+    return {"models": models, "rewards": list(rewards), "over_seeds": over_seeds(models)} | task
+
+
+def _played(results: Mapping[str, Any]) -> tuple[Any, ...]:
+    return tuple(results.get("task", {}).get(key) for key in ("name", "role", "games", "look_ahead"))
 
 
 def seeds_table(sections: Sequence[Section]) -> Table | None:
@@ -135,7 +148,15 @@ def _of_models(section: Section, models: Mapping[str, Path]) -> Section:
     # Of several seeds, the first speaks for all.
     firsts = {entry["setup"]: entry["model"] for entry in reversed(entries)}.values()
     talkers = [name for name in tuned or list(cards) if name in firsts and _can_talk(cards[name])]
-    section.talks = {name: transcripts(load_model(models[name], "cpu")) for name in talkers}
+    if not section.games:
+        section.games = {
+            f"{name}, on validation scenarios": cards[name].games
+            for name in tuned
+            if name in firsts and cards[name].games
+        }
+        section.talks = {
+            name: transcripts(load_model(models[name], "cpu")) for name in talkers if not cards[name].games
+        }
     if not section.results:
         entries = over_seeds([entry | {"model": models[entry["model"]]} for entry in entries]) or entries
         figures = [
@@ -166,19 +187,21 @@ def _training(card: Card) -> str:
         ]
         changed = non_defaults(TrainSettings.of(settings)).items()
         options = ", ".join(
-            f"{key} {value}" for key, value in changed if key not in ("reward", "algorithm", "env")
+            f"{key} {' '.join(value) if isinstance(value, tuple) else value}"
+            for key, value in changed
+            if key not in ("reward", "algorithm", "env", "task")
         )
-        return (
-            f"{settings['algorithm']} in the {settings['env']} environment, on {' + '.join(mixture)}"
-            + f"; {options}" * bool(options)
-        )
+        where = f"at {settings['task']}" if "task" in settings else f"in the {settings['env']} environment"
+        return f"{settings['algorithm']} {where}, on {' + '.join(mixture)}" + f"; {options}" * bool(options)
     if base := card.base:
         return f"maximum likelihood; {Path(base.name).name}, " + (
             f"with LoRA of rank {base.lora_rank}" if base.lora_rank else "every weight"
         )
     shape = card.architecture
     return "maximum likelihood; " + (
-        f"a {card.size} {shape.policy} with {shape.cell} cells" if shape else "a policy of the user's own"
+        f"a {card.size} {shape.policy}" + f" with {shape.cell} cells" * (shape.policy != "transformer")
+        if shape
+        else "a policy of the user's own"
     )
 
 
@@ -207,6 +230,14 @@ def _of_run(directory: Path) -> Section:
     section.results, section.retrained = stored_results(directory)
     if results := section.results:
         section.caveats, section.comparison = caveats(results), comparison(results)
+        if task := results.get("task"):
+            stages = (entry["stage"] for entry in results["models"])
+            section.games = {
+                f"each as {task['role']}, on {results['split']} scenarios": dict(
+                    zip(stages, task["samples"], strict=True)
+                )
+            }
+            section.cross_play = cross_play_rows(results)
         for entry in results["models"]:
             if entry.get("labels_any"):
                 section.confusions[entry["stage"]] = charts.svg(charts.confusion(entry["labels_any"]))
@@ -254,6 +285,9 @@ def _of_sweep(directory: Path) -> Section:
         "verdict": NOTHING_WON if results["chosen"] and not won else None,
     }
     section.learning += _learning("Trials", {name: found[name] for name in colours}, colours, legend)
-    if won and (name := results["chosen"]["model"]) in found and _can_talk(read_card(found[name])):
-        section.talks[name] = transcripts(load_model(found[name], "cpu"))
+    if won and (name := results["chosen"]["model"]) in found:
+        if (card := read_card(found[name])).games:
+            section.games = {f"{name}, on validation scenarios": card.games}
+        elif _can_talk(card):
+            section.talks[name] = transcripts(load_model(found[name], "cpu"))
     return section

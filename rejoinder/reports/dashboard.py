@@ -10,6 +10,7 @@ import numpy as np
 from torch.utils.tensorboard.summary import hparams, image
 
 from rejoinder.corpora.vocabulary import SPECIALS
+from rejoinder.envs.games import game_text
 from rejoinder.evaluation.glossary import sections
 from rejoinder.metrics.diversity import variety_rows
 from rejoinder.runtime.board import postscript, read_curves
@@ -99,7 +100,7 @@ def log_evaluation(results: dict[str, Any]) -> None:
     """Adds each model's headline figures and confusion matrix to its events, in place of earlier ones."""
     from rejoinder.reports import charts  # matplotlib takes half a second that training need not
 
-    for entry in results["models"]:
+    for number, entry in enumerate(results["models"]):
         # A stored result names the folders as they were when it was made.
         staged = "directory" in results and "stage" in entry
         directory = Path(results["directory"], entry["stage"]) if staged else Path(entry["model"])
@@ -109,6 +110,8 @@ def log_evaluation(results: dict[str, Any]) -> None:
         beam = f", with a beam of {results['beam']}" if "beam" in results else ""
         lines = [f"{results['pairs']:,} replies of the {results['split']} split{beam}"]
         with postscript(summary_folder(directory, card), "evaluation") as board:
+            if task := results.get("task"):
+                board.text("evaluation/games", "\n\n".join(map(game_text, task["samples"][number])), step)
             for section, figures in sections(results).items():
                 for figure in figures:
                     if figure.headline and (value := entry.get(figure.key)) is not None:

@@ -21,6 +21,7 @@ from rejoinder.rewards.judge import Judge
 from rejoinder.rewards.length import Length
 from rejoinder.rewards.mixture import Term
 from rejoinder.rewards.mutual_information import MutualInformation
+from rejoinder.rewards.outcome import OutcomeReward
 from rejoinder.rewards.overuse import Catchphrase, Overuse
 from rejoinder.rewards.plugins import as_reward
 from rejoinder.rewards.reaction import Reaction
@@ -51,6 +52,7 @@ REWARDS: dict[str, type[Reward]] = {
     "overuse": Overuse,
     "catchphrase": Catchphrase,
     "length": Length,
+    "outcome": OutcomeReward,
 }
 MODEL_REWARDS: dict[str, type[ModelReward]] = {"hf:NAME": RewardModel, "judge": Judge, "reaction": Reaction}
 """These ask a model that the user names, so looking at a stored model never makes them."""

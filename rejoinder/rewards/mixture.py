@@ -83,8 +83,8 @@ class Mixture:
                 raise RejoinderError(f"The reward {term.name} {error}, for the reply {reply!r}.") from error
 
     def weighted(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
-        """What each raw term adds to the total."""
-        return {term.name: self._weigh(term, terms[term.name]).nan_to_num(0.0) for term in self.terms}
+        """What each of these raw terms adds to the total."""
+        return {t.name: self._weigh(t, terms[t.name]).nan_to_num(0.0) for t in self.terms if t.name in terms}
 
     def _weigh(self, term: Term, values: Any) -> Any:
         centre, spread = self.scales[term.name]

@@ -94,8 +94,8 @@ def checked(kind: Any, values: Mapping[str, Any], place: str = "") -> Any:
     names = [field.name for field in fields(kind)]
     values = {key.replace("-", "_"): value for key, value in values.items()}
     for field in fields(kind):
-        if isinstance(field.default, tuple) and isinstance(values.get(field.name), str):
-            values[field.name] = [values[field.name]]
+        if isinstance(field.default, tuple) and isinstance(given := values.get(field.name, ()), str | None):
+            values[field.name] = [] if given is None else [given]
     for key in values:
         if key not in names:
             raise unknown("setting", place + key, [place + name for name in names])
@@ -104,8 +104,8 @@ def checked(kind: Any, values: Mapping[str, Any], place: str = "") -> Any:
     except ValidationError as error:
         fault = error.errors()[0]
         name = place + str(fault["loc"][0])
-        given = "" if fault["type"] == "missing" else f" = {fault['input']!r}"
-        raise RejoinderError(f"Setting {name}{given}: {fault['msg']}.") from None
+        shown = "" if fault["type"] == "missing" else f" = {fault['input']!r}"
+        raise RejoinderError(f"Setting {name}{shown}: {fault['msg']}.") from None
     if isinstance(settings, Settings) and (conflict := settings.conflict()):
         raise RejoinderError(f"{place.rstrip('.')}: {conflict}" if place else conflict)
     return settings

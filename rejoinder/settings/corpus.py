@@ -11,7 +11,7 @@ class CorpusSettings:
     """The label set or table column to condition on. By default "act", if the corpus has it."""
     format: str | None = None
     """Recognised by default. One of: dialogues, messages, table, text, parlai, whatsapp, subtitles, opus,
-    callhome, chat, convokit, cornell, dailydialog."""
+    callhome, chat, convokit, cornell, dailydialog, dealornodeal."""
     encoding: str | None = None
     """The text encoding of the files, such as utf-8 or cp1252. Detected by default."""
     text_column: str | None = None
@@ -37,6 +37,8 @@ class CorpusSettings:
     """Join a speaker's consecutive turns in transcripts, tables and chat logs, unless their labels differ."""
     drop_punctuation: bool = False
     """Keep only words."""
+    swap_items: bool = False
+    """Deal or No Deal: add copies of each training dialogue in which books, hats and balls change places."""
     held_out_share: float = 0.1
     """The share that goes to validation, and again to test, where the corpus gives no splits."""
     split_seed: int = 0

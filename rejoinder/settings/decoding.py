@@ -1,11 +1,12 @@
 """How replies are chosen."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le
 
-from rejoinder.settings.base import Settings, Weight, Whole, needing
+from rejoinder.settings.base import Settings, Weight, Whole, needing, non_defaults
 from rejoinder.settings.model import MaxTokens
 
 Temperature = Annotated[float, Ge(0.001), Le(1000)]
@@ -49,6 +50,14 @@ class Decoding(Settings):
         return needing("--decode beam", self.decode == "beam", "beam", "rerank") | needing(
             "--decode sample", self.decode == "sample", *sampling
         )
+
+
+DecodingOptions = Decoding | Mapping[str, Any]
+"""Where a task has defaults of its own: all the options of a mapping, or those away from their defaults."""
+
+
+def options_of(decoding: DecodingOptions) -> dict[str, Any]:
+    return non_defaults(decoding) if isinstance(decoding, Decoding) else dict(decoding)
 
 
 GREEDY = Decoding("greedy")

@@ -7,12 +7,13 @@ from annotated_types import Ge, Le
 
 from rejoinder.settings.base import Count, Rate, Settings
 
-PolicyKind = Literal["hred", "seq2seq", "ncm"]
+PolicyKind = Literal["hred", "seq2seq", "ncm", "transformer"]
 CellKind = Literal["sru", "sru-package", "gru", "lstm"]
 SoftmaxKind = Literal["adaptive", "full"]
 Width = Annotated[int, Ge(4), Le(8192)]
 Layers = Annotated[int, Ge(1), Le(32)]
 MOST_CONTEXT_TURNS = 32
+HEAD_WIDTH = 32
 ContextTurns = Annotated[int, Ge(1), Le(MOST_CONTEXT_TURNS)]
 LoraRank = Annotated[int, Ge(0), Le(4096)]
 MaxTokens = Annotated[int, Ge(1), Le(512)]
@@ -36,6 +37,15 @@ class Architecture(Settings):
     """None for as many as `layers`."""
     recall: bool = False
     """Whether the context's words are made likelier in the reply."""
+
+    @property
+    def takes_labels(self) -> bool:
+        return self.policy in ("ncm", "transformer")
+
+    def conflict(self) -> str | None:
+        if self.policy == "transformer" and self.width % HEAD_WIDTH:
+            return f"A transformer's --width must be a multiple of {HEAD_WIDTH}, the width of a head."
+        return None
 
     def record(self) -> dict[str, Any]:
         """For naming a job. The fields that format 2 added appear only where they are used, so that the

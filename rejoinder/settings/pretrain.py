@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from rejoinder.settings.base import Count, Positive, Precision, Rate, Seed, Settings, Weight, Whole, needing
 from rejoinder.settings.model import (
+    MOST_CONTEXT_TURNS,
     Architecture,
     CellKind,
     ContextTurns,
@@ -56,6 +57,13 @@ WITH_LORA = {
 EVERY_WEIGHT = WITH_LORA | {"learning_rate": 5e-5}
 ANY_POLICY = ("context_turns", "max_tokens")
 """The parts of an architecture that a user's own policy has too."""
+TRANSFORMERS: dict[str, dict[str, Any]] = {
+    "tiny": {"layers": 2, "feedforward": 256},
+    "small": {"width": 192, "layers": 4},
+    "medium": {"layers": 6},
+    "paper": {"layers": 8},
+}
+RECURRENT_ONLY = ("cell", "embedding", "label_embedding", "encoder_layers", "recall")
 PAPER_SEQ2SEQ = {"width": 512, "layers": 3, "embedding": 512}
 
 
@@ -64,7 +72,8 @@ class PretrainSettings(Settings):
     """Where a setting is None, the size decides."""
 
     policy: PolicyKind | None = None
-    """ncm takes a label, such as an act; seq2seq attends to the last two turns.
+    """ncm takes a label, such as an act; seq2seq attends to the last two turns; transformer attends to
+    its brief and the whole talk, as a task needs, and takes any label too.
     By default, ncm for a labelled corpus and hred otherwise."""
     cell: CellKind | None = None
     """The recurrent cell; sru by default."""
@@ -73,13 +82,13 @@ class PretrainSettings(Settings):
     seed: Seed = 0
     """Decides the first weights, the order of the data and the dropout."""
     context_turns: ContextTurns | None = None
-    """How many earlier turns the model reads: 6 at the small size, and 2 for seq2seq."""
+    """How many earlier turns the model reads: 6 at the small size, 2 for seq2seq and 32 for transformer."""
     max_tokens: MaxTokens | None = None
     """Generated replies are cut off at this length; 40 by default."""
     max_words: Count = 25_000
     """The vocabulary holds at most this many of the commonest training words."""
     width: Width | None = None
-    """Of each recurrent layer."""
+    """Of each layer."""
     layers: Layers | None = None
     """In the decoder and, unless encoder-layers is given too, in the encoder."""
     embedding: Width | None = None
@@ -87,7 +96,7 @@ class PretrainSettings(Settings):
     label_embedding: Width | None = None
     """Width of the label vectors."""
     feedforward: Whole | None = None
-    """Width of the feed-forward block before the output layer; 0 for none."""
+    """Width of the feed-forward block before the output layer; 0 for none. A transformer has one a layer."""
     softmax: SoftmaxKind | None = None
     """adaptive is an exact distribution too, and several times faster."""
     dropout: Rate | None = None
@@ -118,6 +127,8 @@ class PretrainSettings(Settings):
     """With --init hf:NAME: the rank of the adapter, 32 by default; 0 tunes every weight."""
     lora_layers: Count | None = None
     """And how many of the top layers it adapts; a third of them by default."""
+    role: str | None = None
+    """Learn only the turns of the speaker who has this name in the corpus."""
 
     def idle(
         self, built_in: bool = True, labelled: bool = True, published: bool = True, **facts: bool
@@ -126,6 +137,7 @@ class PretrainSettings(Settings):
         return (
             needing("--policy ncm", labelled, "label_embedding")
             | needing("--steps to be left out", not self.steps, "epochs", "max_steps")
+            | needing("a recurrent policy", self.policy != "transformer", *RECURRENT_ONLY)
             | needing("a built-in policy", built_in, *shape)
             | needing("a --lora-rank above 0", self.lora_rank != 0, "lora_layers")
             | needing("--init hf:NAME", published, "lora_rank", "lora_layers")
@@ -136,6 +148,9 @@ class PretrainSettings(Settings):
         values: dict[str, Any] = SIZES[size] | defaults | {"policy": policy}
         if policy == "seq2seq":
             values |= {"context_turns": 2, **(PAPER_SEQ2SEQ if size == "paper" else {})}
+        if policy == "transformer":
+            values = {key: value for key, value in values.items() if key not in RECURRENT_ONLY}
+            values |= {"context_turns": MOST_CONTEXT_TURNS} | TRANSFORMERS[size]
         if self.epochs:
             values.pop("max_steps", None)
         if self.layers:

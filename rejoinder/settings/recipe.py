@@ -2,6 +2,8 @@
 
 A stage with a `from` tunes that earlier stage's model; any other pretrains one, afresh or from its `init`.
 [evaluate] compares them all, and [size.NAME.STAGE] holds what a stage does differently at one size.
+A partner that has an earlier stage's name is that stage's model. A stage's `seed_offset` is added to its
+seed, so that it differs from the others under any --seed. `corpus` and [reading] are the command's defaults.
 """
 
 from collections.abc import Mapping
@@ -10,13 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from rejoinder.errors import RejoinderError, unknown
+from rejoinder.settings.base import Seeded, checked, non_defaults
+from rejoinder.settings.corpus import CorpusSettings
 from rejoinder.settings.evaluate import EvaluateSettings
 from rejoinder.settings.overrides import read_toml, tidied
 from rejoinder.settings.pretrain import SIZES, PretrainSettings
 from rejoinder.settings.train import TrainSettings
 
 FOLDER = Path(__file__).parent.parent / "recipes"
-RESERVED = ("description", "evaluate", "size", "published")
+RESERVED = ("description", "corpus", "reading", "evaluate", "size", "published")
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Stage:
     """The earlier stage that it tunes, or the model that its pretraining adapts."""
     named: tuple[str, ...] = ()
     """The settings that the user chose for this run, which are not dropped if they turn out to be idle."""
+    seed_offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,12 +47,25 @@ def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
 
 
-def load_recipe(name: str | Path, size: str, shared: Mapping[str, Any], changes: Mapping[str, Any]) -> Recipe:
-    """`shared` values go to every stage that has such a setting, and `changes` are by "stage.setting"."""
+def _path(name: str | Path) -> Path:
     path = built_in().get(str(name), Path(name).expanduser())
     if not path.is_file() and path.suffix != ".toml":
         raise unknown("recipe", str(name), built_in())
-    content = read_toml(path)
+    return path
+
+
+def recipe_corpus(name: str | Path | None) -> tuple[str, dict[str, Any]]:
+    """The corpus that a recipe takes by default, and its options for reading any."""
+    content = {} if name is None else read_toml(_path(name))
+    corpus, reading = content.get("corpus", "starter"), content.get("reading", {})
+    if not (isinstance(corpus, str) and isinstance(reading, dict)):
+        raise RejoinderError(f"{name}: corpus must be a name or a path, and [reading] a table of options.")
+    return corpus, non_defaults(checked(CorpusSettings, reading, "reading."))
+
+
+def load_recipe(name: str | Path, size: str, shared: Mapping[str, Any], changes: Mapping[str, Any]) -> Recipe:
+    """`shared` values go to every stage that has such a setting, and `changes` are by "stage.setting"."""
+    content = read_toml(path := _path(name))
     sizes = content.get("size", {})
     tables = {key: table for key, table in content.items() if key not in RESERVED}
     tables["evaluate"] = content.get("evaluate", {})
@@ -93,7 +111,11 @@ def load_recipe(name: str | Path, size: str, shared: Mapping[str, Any], changes:
         source = table.pop("init", None) if kinds[key] is PretrainSettings else source
         if not key.replace("-", "").replace("_", "").isalnum() or key == "helpers":
             raise RejoinderError(f"{path}: a stage is named by letters, digits and hyphens, and not {key!r}.")
-        stages.append(Stage(key, kinds[key].of(table, f"{key}."), source, tuple(named[key])))
+        offset = Seeded.of({"seed": table.pop("seed_offset", 0)}, f"{key}.seed_offset: ").seed
+        settings = kinds[key].of(table, f"{key}.")
+        stages.append(
+            Stage(key, settings.changed(seed=settings.seed + offset), source, tuple(named[key]), offset)
+        )
     if not stages:
         raise RejoinderError(f"{path} has no stages; it needs at least a [pretrained] table.")
     return Recipe(path.stem, tuple(stages), evaluate, content.get("published", {}))

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 
-from rejoinder.settings.base import Count, Precision, Seed, Settings, needing
+from rejoinder.settings.base import Count, Precision, Seed, needing
 from rejoinder.settings.evaluate import SplitName
+from rejoinder.settings.play import PlaySettings
 from rejoinder.settings.train import StopRule, Turns
 
 
 @dataclass(frozen=True)
-class SimulateSettings(Settings):
+class SimulateSettings(PlaySettings):
     dialogues: Count | None = None
-    """How many; by default 100, or one for each line of --openers. Openers are reused in a cycle."""
+    """How many; by default 100, or one for each line of --openers or scenario of --task, which are reused in
+    a cycle."""
     turns: Turns = 10
     """Replies after the opener, by both sides together."""
     stop: StopRule = "strict"
@@ -18,7 +20,7 @@ class SimulateSettings(Settings):
     early_stop: bool = True
     """Without it, every dialogue runs to --turns."""
     split: SplitName = "test"
-    """Where openers come from, without --openers."""
+    """Where a task's scenarios come from, or the openers, without --openers."""
     reward: tuple[str, ...] = ()
     """Terms to score each turn with; by default, the built-in ones that the model was tuned on."""
     acts: tuple[str, ...] = ()
@@ -32,7 +34,9 @@ class SimulateSettings(Settings):
 
     def idle(self, own_openers: bool = False, prompted: bool = True, **facts: bool) -> dict[str, str]:
         return (
-            needing("--early-stop", self.early_stop, "stop")
+            super().idle()
+            | needing("a dialogue without --task", not self.task, "turns", "stop", "early_stop", "acts")
+            | needing("--early-stop", self.early_stop, "stop")
             | needing("openers from the corpus, not from --openers", not own_openers, "split")
             | needing("a partner that is api:NAME or hf:NAME", prompted, "partner_prompt")
         )

@@ -1,7 +1,7 @@
 """Settings of policy-gradient training."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le
 
@@ -56,7 +56,7 @@ class TrainSettings(Settings):
     normalise: bool = True
     """Scale advantages to a spread of 1, so that only the ratios of the weights matter."""
     discount: Share | None = None
-    """For each step: by default 1 over tokens and 0.8 over turns."""
+    """For each step: by default 0.8 over the turns of a dialogue, and 1 over tokens or in a task."""
     gae_lambda: Share = 0.95
     """PPO: the decay of generalised advantage estimation."""
     clip: Positive = 0.2
@@ -83,10 +83,11 @@ class TrainSettings(Settings):
     """Dialogue: start with this many turns, and grow evenly to --turns."""
     stop: StopRule = "strict"
     """Dialogue: the rule that ends it early."""
-    partner: str | None = None
-    """Dialogue: a model's directory, hf:NAME, api:NAME or file.py:function, to play the other side."""
+    partner: tuple[str, ...] = ()
+    """Dialogue or task: a model's directory, hf:NAME, api:NAME or file.py:function, to play the other side.
+    Repeat it for a pool, from which each update draws one."""
     partner_prompt: str | None = None
-    """Dialogue: the system prompt of a partner that is api:NAME or hf:NAME."""
+    """The system prompt of a partner that is api:NAME or hf:NAME."""
     acts: tuple[str, ...] = ()
     """Dialogue: labels to ask for, in a cycle; by default they come from the next-label model."""
     completions: Whole = 0
@@ -114,6 +115,26 @@ class TrainSettings(Settings):
     training then needs no corpus."""
     micro_batches: Count = 1
     """Work out each update in this many parts. The gradient is the same, and needs less memory."""
+    task: str | None = None
+    """Play games of this task, negotiation or file.py:Class, for the reward of their outcome."""
+    role: str | None = None
+    """The learner's side: a role of the task, or else a speaker of the corpus. With a partner the default is
+    a task's first role. Without one it plays every role, or this one against its starting self."""
+    past_selves: Annotated[int, Ge(0), Le(32)] = 0
+    """Add this many of the learner's own checkpoints to the pool, evenly spaced from its start."""
+
+    @property
+    def takes_turns(self) -> bool:
+        return self.env == "dialogue" or bool(self.task)
+
+    def record(self) -> dict[str, Any]:
+        """A setting of tasks appears only where it is used, so that a job of format 3 keeps its name."""
+        values = super().record() | {
+            "partner": list(self.partner) if self.partner[1:] else next(iter(self.partner), None)
+        }
+        return {
+            key: value for key, value in values.items() if value or key not in ("task", "role", "past_selves")
+        }
 
     @property
     def chosen_baseline(self) -> str:
@@ -121,7 +142,11 @@ class TrainSettings(Settings):
 
     @property
     def chosen_discount(self) -> float:
-        return {"token": 1.0, "dialogue": 0.8}[self.env] if self.discount is None else self.discount
+        return (
+            (0.8 if self.env == "dialogue" and not self.task else 1.0)
+            if self.discount is None
+            else self.discount
+        )
 
     @property
     def decoding(self) -> Decoding:
@@ -129,13 +154,23 @@ class TrainSettings(Settings):
 
     def idle(self, adversarial: bool = True, labelled: bool = True, **facts: bool) -> dict[str, str]:
         d_steps = [f"discriminator_{name}" for name in ("every", "batch", "optimiser", "learning_rate")]
-        of_corpus = ("mixer", "openers_kept", "random_labels")
+        of_corpus, of_dialogues = (
+            ("mixer", "openers_kept", "random_labels"),
+            ("turns", "first_turns", "stop", "acts"),
+        )
         return (
             needing("--algorithm ppo", self.algorithm == "ppo", "gae_lambda", "clip", "ppo_epochs")
+            | needing("--env dialogue", self.env != "token", *of_dialogues)
+            | needing("--env dialogue or --task", self.takes_turns, "partner", "past_selves")
             | needing(
-                "--env dialogue", self.env != "token", "turns", "first_turns", "stop", "partner", "acts"
+                "training without --task",
+                not self.task,
+                *of_dialogues,
+                *of_corpus,
+                "own_prompts",
+                "prompts_file",
             )
-            | needing("--partner api:NAME or hf:NAME", takes_prompt(self.partner), "partner_prompt")
+            | needing("--partner api:NAME or hf:NAME", any(map(takes_prompt, self.partner)), "partner_prompt")
             | needing("--supervised above 0", self.supervised, "supervised_tokens")
             | needing("--discriminator-steps above 0", self.discriminator_steps, *d_steps)
             | needing("a discriminator among the rewards", adversarial, "discriminator_steps", *d_steps)
@@ -152,8 +187,10 @@ class TrainSettings(Settings):
             return "ppo needs the learned baseline."
         if self.algorithm == "ppo" and (self.completions or self.sampler_refresh > 1):
             return "--completions and --sampler-refresh need --algorithm reinforce or rloo."
-        if self.completions and (self.env != "token" or self.chosen_discount != 1):
+        if self.completions and (self.takes_turns or self.chosen_discount != 1):
             return "--completions needs --env token, without a discount."
+        if self.role and self.own_prompts:
+            return "--own-prompts has the learner play both sides, so it cannot have a --role."
         if self.first_turns and self.first_turns > self.turns:
             return f"--first-turns ({self.first_turns}) is above --turns ({self.turns})."
         if self.prompts * self.samples * (self.turns if self.env == "dialogue" else 1) > 65_536:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rejoinder.agents.decoding import generate
 from rejoinder.corpora.context import ABSENT
+from rejoinder.envs.game_env import Scenarios
 from rejoinder.envs.prompts import Prompts
 from rejoinder.errors import RejoinderError
 from rejoinder.rewards.base import Resources
@@ -21,8 +22,10 @@ from rejoinder.storage.provenance import ModelCorpus
 CALIBRATION = 512
 
 
-def check_terms(terms: Sequence[Term], source: ModelCorpus) -> None:
+def check_terms(terms: Sequence[Term], source: ModelCorpus, in_task: bool = False) -> None:
     """Refuses a reward that cannot work here, before anything is trained for the others."""
+    for term in (term for term in terms if "task" in term.reward.needs and not in_task):
+        raise RejoinderError(f"The reward {term.name} is paid at the end of a game, in training with --task.")
     for term in (term for term in terms if "labels" in term.reward.needs):
         if not source.model.labels:
             raise RejoinderError(
@@ -45,7 +48,7 @@ def build_mixture(
 ) -> Mixture:
     """`forward` is the model's supervised policy, if the caller has it already. With `floor`, unbounded terms
     are tried out, on `prompts` or else the corpus, so that the mixture knows how low it can go."""
-    check_terms(terms, source)
+    check_terms(terms, source, isinstance(prompts, Scenarios))
     model, needs = source.model, {need for term in terms for need in term.reward.needs}
     cache, frozen = cache or HelperCache([model.directory]), {}
     if "forward" in needs:

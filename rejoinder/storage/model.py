@@ -19,6 +19,7 @@ from rejoinder.agents.policy import Policy
 from rejoinder.agents.pretrained.hub import current_revision, locate
 from rejoinder.agents.pretrained.policy import PretrainedPolicy
 from rejoinder.agents.recurrent.policy import RecurrentPolicy
+from rejoinder.agents.transformer.policy import TransformerPolicy
 from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.vocabulary import Vocabulary, WordVocabulary
 from rejoinder.errors import RejoinderError
@@ -35,9 +36,10 @@ from rejoinder.settings.decoding import SAMPLE, Decoding
 from rejoinder.settings.model import MOST_CONTEXT_TURNS, Adaptation, Architecture, MaxTokens
 from rejoinder.settings.pretrain import Size
 
-FORMAT = 3
-"""3 added TRAINED, `base`, `max_tokens` and users' own policies, and renamed some weights. 2 added
-`encoder_layers` and `recall` to the architecture. The defaults describe a model from before."""
+FORMAT = 4
+"""4 added the transformer, `role` and `games`. 3 added TRAINED, `base`, `max_tokens` and users' own policies,
+and renamed some weights. 2 added `encoder_layers` and `recall` to the architecture. The defaults describe a
+model from before."""
 VOCABULARY, WEIGHTS, SUPERVISED = "vocabulary.json", "weights.safetensors", "supervised.safetensors"
 TRAINED = "trained-on.safetensors"
 """By the fingerprint of each corpus that the model was trained on, the `Examples.pairs` of its replies."""
@@ -81,6 +83,10 @@ class Card(Settings):
     """The cap on a reply, where it is not the policy's own."""
     base: Adaptation | None = None
     """The pretrained model that the weights adapt. Only its name and revision are stored."""
+    role: str | None = None
+    """The one speaker of its corpus whose side it has learnt."""
+    games: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """If it was tuned on a task: the same few games before and after, which a report could not play."""
     files: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each of the other files."""
     versions: dict[str, str] = field(default_factory=dict)
@@ -236,7 +242,9 @@ def hf_name(source: object) -> str | None:
 def policy_class(shape: Architecture | Adaptation | None) -> PolicyClass | None:
     if isinstance(shape, Adaptation):
         return lambda _, labels: PretrainedPolicy(shape, labels)
-    return partial(RecurrentPolicy, shape) if shape else None
+    if shape is None:
+        return None
+    return partial(TransformerPolicy if shape.policy == "transformer" else RecurrentPolicy, shape)
 
 
 def _published(name: str, device: torch.device) -> Model:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rejoinder.corpora import loading
 from rejoinder.corpora.corpus import Corpus
-from rejoinder.corpora.download import is_fetched
+from rejoinder.corpora.download import DOWNLOADS, is_fetched
 from rejoinder.corpora.encoded import EncodedCorpus, open_corpus
 from rejoinder.corpora.examples import Examples
 from rejoinder.corpora.loading import CorpusNotFound
@@ -37,8 +37,16 @@ _OF_THE_TABLE: dict[str, Any] = {
 class ModelCorpus:
     """The corpus given or else the recorded one, under the recorded options. It is read on first use."""
 
-    def __init__(self, model: Model, corpus: CorpusSource | None = None, reading: Reading = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        corpus: CorpusSource | None = None,
+        reading: Reading = None,
+        role: str | None = None,
+    ) -> None:
+        """`role` is the speaker whose turns are the examples, if not the model's own."""
         self.model, self.given, self.recorded = model, corpus, model.card.corpus
+        self.role = role or model.card.role
         self.overrides = non_defaults(reading) if isinstance(reading, CorpusSettings) else dict(reading or {})
         checked(CorpusSettings, self.overrides)
         if corpus is not None and not model.words.words and model.card.base:
@@ -95,6 +103,11 @@ class ModelCorpus:
         sizes = (f"{len(split.dialogue_offsets) - 1:,} {name}" for name, split in corpus.splits.items())
         return f"its dialogues, labels or splits differ, and it now has {', '.join(sizes)}"
 
+    @property
+    def is_named(self) -> bool:
+        """False for a pretrained model that has met no corpus, and was given none."""
+        return self.given is not None or bool(self.recorded.name)
+
     @cached_property
     def is_here(self) -> bool:
         return self.given is not None or _is_here(self.recorded.name)
@@ -108,7 +121,13 @@ class ModelCorpus:
         """In the policy's ids."""
         model, others = self.model, trained_elsewhere(self.model, self.corpus)
         return EncodedCorpus(
-            self.corpus, model.vocabulary, self.label_set, model.labels, model.policy.device, others
+            self.corpus,
+            model.vocabulary,
+            self.label_set,
+            model.labels,
+            model.policy.device,
+            others,
+            self.role,
         )
 
     @cached_property
@@ -129,8 +148,8 @@ def corpus_path(name: object) -> str | None:
 
 def _is_here(name: str) -> bool:
     """False if the corpus is gone, or would first have to be downloaded."""
-    return name == "starter" or (
-        is_fetched() if name == "dailydialog" else bool(name) and Path(name).exists()
+    return name in loading.SYNTHETIC or (
+        is_fetched(name) if name in DOWNLOADS else bool(name) and Path(name).exists()
     )
 
 

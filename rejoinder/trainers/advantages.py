@@ -24,7 +24,7 @@ def leave_one_out(returns: Tensor, mask: Tensor, group: int | None = None) -> Te
     No episode enters its own baseline, so the gradient stays unbiased.
     """
     steps = torch.arange(returns.shape[1], device=returns.device)
-    held = returns.gather(1, torch.minimum(steps, mask.sum(1, keepdim=True) - 1)).double()
+    held = returns.gather(1, torch.minimum(steps, (mask.sum(1, keepdim=True) - 1).clamp(min=0))).double()
     if group is None:
         sums, count = ranks.total(held.sum(0)), ranks.total(steps.new_tensor(len(held))).item()
     else:

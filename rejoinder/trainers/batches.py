@@ -6,17 +6,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rejoinder.corpora.context import Context
 from rejoinder.corpora.examples import Batch, Examples
 from rejoinder.corpora.utterances import END, UNKNOWN, Utterances
 from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.runtime import ranks
 from rejoinder.runtime.seeds import random_for
 
+CHOICE_WEIGHT = 3
+"""A private choice counts as so many turns: one wrong word in it loses the game."""
+
 
 class BatchSampler:
     """Goes through `turns` in a new order each epoch, giving each rank its share of every batch."""
 
-    def __init__(self, examples: Examples, turns: np.ndarray, tokens: int, slots: int, seed: int) -> None:
+    def __init__(
+        self, examples: Examples, turns: np.ndarray, tokens: int, slots: int, seed: int, choices: bool = False
+    ) -> None:
+        """With `choices`, a batch also holds its speakers' private choices, as further replies."""
+        self.choices = choices
         self.examples, self.turns, self.slots, self.seed = examples, turns, slots, seed
         self.batches = min(len(turns), max(1, round((examples.sizes[turns] + 1).sum() / tokens)))
         """In one epoch."""
@@ -43,6 +51,9 @@ class BatchSampler:
         ends = np.cumsum(self.examples.sizes[turns] + 1)
         own = turns[(ends - 1) * ranks.count() // ends[-1] == ranks.rank()]
         context, replies = self.examples.batch(own if len(own) else turns[:1], self.slots)
+        if self.choices and (choices := self.examples.choices(own, self.slots)):
+            context = Context.cat([context, *[choices.context] * CHOICE_WEIGHT]).shared()
+            replies = Utterances.cat([replies, *[choices.replies] * CHOICE_WEIGHT])
         if not isinstance(self.examples.vocabulary, WordVocabulary):
             return Batch(context, replies), float(len(own) > 0)
         # Hiding words seen only once teaches the model how often unknown words turn up, and where.

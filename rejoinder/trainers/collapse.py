@@ -43,6 +43,8 @@ class Health:
     reward: float
     labels: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The `variety` of each label's sampled replies."""
+    games: dict[str, float] = field(default_factory=dict)
+    """The means of a task's rewards and figures."""
 
 
 class CollapseGuard(Validator):
@@ -52,16 +54,14 @@ class CollapseGuard(Validator):
     def __init__(self, policy: Policy, mixture: Mixture, held_out: Batch, settings: TrainSettings) -> None:
         super().__init__(policy, settings.precision)
         self.policy, self.mixture, self.held_out, self.settings = policy, mixture, held_out, settings
-        self.answered = held_out.rows(
-            slice(None, None, -(-len(held_out.replies) // min(PROMPTS, policy.batch_rows)))
-        )
         self.first: Health | None = None
         self.faults: list[str] = []
         """What is wrong with the latest weights."""
         self.strikes = 0
 
     def health(self) -> Health:
-        (context, real), spell = self.answered, self.policy.vocabulary.spell
+        stride = -(-len(self.held_out.replies) // min(PROMPTS, self.policy.batch_rows))
+        (context, real), spell = self.held_out.rows(slice(None, None, stride)), self.policy.vocabulary.spell
         greedy = spell(generate(self.policy, context, GREEDY))
         sampled = generate(self.policy, context, self.settings.decoding, random_for("watch"))
         (commonest, share), asked = commonest_share(greedy), context.label.tolist()
@@ -74,6 +74,10 @@ class CollapseGuard(Validator):
             variety_by_label(self.policy.labels, asked, [spell(sampled)], asked, spell(real)),
         )
 
+    def shown_games(self) -> list[dict[str, Any]]:
+        """A few games by the present weights, if they play a task."""
+        return []
+
     def measure(self, step: int) -> tuple[Review, float | None]:
         health = ranks.first_only(self.health)
         self.first = self.first or health
@@ -83,6 +87,7 @@ class CollapseGuard(Validator):
         review.scalars = {
             f"validation/{key}": value for key, value in vars(health).items() if isinstance(value, float)
         }
+        review.scalars |= {f"validation_{key}": value for key, value in health.games.items()}
         for label, row in sorted(health.labels.items(), key=lambda item: -item[1]["replies"])[
             :PLOTTED_LABELS
         ]:
@@ -111,7 +116,7 @@ def diagnose(first: Health, now: Health, max_perplexity_rise: float) -> list[str
     if now.distinct_2 < first.distinct_2 * LEAST_VARIETY:
         faults.append(f"distinct-2 fell from {first.distinct_2:.3f} to {now.distinct_2:.3f}")
     if now.commonest_share > first.commonest_share + MOST_SAMENESS:
-        faults.append(f"{now.commonest_share:.0%} of greedy replies are {now.commonest!r}")
+        faults.append(f"{now.commonest_share:.0%} of replies are {now.commonest!r}")
     for label, row in now.labels.items():
         usual = max(row["real_phrase_share"], first.labels.get(label, row)["phrase_share"])
         if row["replies"] >= FEWEST_REPLIES and row["phrase_share"] > usual + MOST_SAMENESS:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rejoinder.corpora.utterances import Utterances
+from rejoinder.envs.games import game_columns
 from rejoinder.envs.rollout import Rollout
 from rejoinder.metrics.diversity import commonest_share, distinct
 from rejoinder.metrics.endings import Stop
@@ -73,5 +74,18 @@ def _values(rollout: Rollout, mixture: Mixture, sampled: Tensor, reference: Tens
         "length/steps": rollout.mask.sum(1),
         **{f"reward_raw/{name}": term[~term.isnan()] for name, term in rollout.terms.items()},
         **{f"reward_weighted/{name}": term for name, term in weighted.items()},
+        **_of_games(rollout),
         **{f"stop/{stop.name.lower()}": rollout.stops == stop for stop in Stop if stop},
+    }
+
+
+def _of_games(rollout: Rollout) -> dict[str, Tensor]:
+    if not rollout.games:
+        return {}
+    columns = game_columns(rollout.games)
+    # Ranks must agree on the names, and a figure may apply to none of one rank's games.
+    names = sorted({name for own in ranks.gather(list(columns)) for name in own})
+    return {
+        name: rollout.rewards.new_tensor([v for v in columns.get(name, ()) if v is not None])
+        for name in names
     }

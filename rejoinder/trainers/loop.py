@@ -51,6 +51,9 @@ class Trainer(ABC):
     shown: tuple[str, ...] = ()
     """The tags to show beside the progress bar."""
 
+    def begin(self) -> None:  # noqa: B027
+        """Called before the first update, but not on resuming."""
+
     @abstractmethod
     def update(self, step: int) -> dict[str, float]:
         """One update; returns figures to log. Its "tokens" are logged as a rate.
@@ -74,6 +77,8 @@ class Trainer(ABC):
     def train(self, directory: Path | None = None, name: str = "training") -> None:
         """Runs to the end. With a directory, logs there, and resumes from the checkpoint in it."""
         step, review_due = self._resume(directory, name)
+        if not step:
+            self.begin()
         every, review_every = max(1, self.steps // LOGGED_POINTS), max(10, -(-self.steps // REVIEWS))
         pending: dict[str, list[float]] = defaultdict(list)
         with (

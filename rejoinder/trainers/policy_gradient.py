@@ -1,10 +1,10 @@
-"""REINFORCE, leave-one-out and PPO, in either environment, with or without adversaries.
+"""REINFORCE, leave-one-out and PPO, in any environment, with or without adversaries.
 
 One update: collect episodes without gradients, score them again once, sum log-probabilities within each
 step, and weight them by advantages. The KL penalty and the entropy bonus enter as rewards.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -78,25 +78,32 @@ class PolicyGradientTrainer(Trainer):
         policy: Policy,
         env: BatchedEnv,
         train: Examples | None,
-        held_out: Batch,
+        held_out: Batch | CollapseGuard,
         settings: TrainSettings,
         show: Callable[[], dict[str, str]] = dict,
         reference: Frozen | None = None,
+        past_selves: Sequence[Policy] = (),
     ) -> None:
         """Without `train` there is no supervised term, and no D-step. `show` returns text to log at each
-        review. `reference` is the starting policy, if a reward has it too, so that the two share a pass."""
+        review. `reference` is the starting policy, if a reward has it too, so that the two share a pass.
+        `past_selves` are copies of the policy among the partners, which take its weights in turn."""
         self.policy, self.env, self.settings, self.show = policy.eval(), env, settings, show
         self.steps, self.seed, self.device = settings.steps, settings.seed, policy.device
         self.reference = reference or Frozen(policy.frozen())
         self.sampler = policy.frozen() if settings.sampler_refresh > 1 else policy
         self.learner = Learner(policy, settings.learning_rate, precision=settings.precision)
         self.kl = KLWeight(settings.kl, settings.kl_target)
-        self.validator = CollapseGuard(policy, env.mixture, held_out, settings)
+        self.validator = (
+            CollapseGuard(policy, env.mixture, held_out, settings)
+            if isinstance(held_out, Batch)
+            else held_out
+        )
+        self.past_selves = torch.nn.ModuleList(past_selves)
         self.batches = self.critic = self.adversaries = None
         if train and settings.supervised:
             seed = seed_for(self.seed, "tune")
             self.batches = BatchSampler(
-                train, train.turns, settings.supervised_tokens, MOST_CONTEXT_TURNS, seed
+                train, train.turns, settings.supervised_tokens, MOST_CONTEXT_TURNS, seed, choices=True
             )
         if settings.chosen_baseline == "learned":
             torch.manual_seed(seed_for(self.seed, "critic"))
@@ -107,10 +114,14 @@ class PolicyGradientTrainer(Trainer):
         }
         if train and learning and settings.discriminator_steps:
             self.adversaries = DiscriminatorTrainer(learning, train.in_ids_of(env.mixture.words), settings)
-        if env.prompts is not None:
+
+    def begin(self) -> None:
+        if (env := self.env).prompts is not None:
             most, random = self.steps * env.count * env.group // 4, random_for(self.seed, "memory")
-            with mixed_precision(self.device, settings.precision):
-                fill_memory(env.mixture, policy, env.prompts, settings.decoding, env.group, most, random)
+            with mixed_precision(self.device, self.settings.precision):
+                fill_memory(
+                    env.mixture, self.policy, env.prompts, self.settings.decoding, env.group, most, random
+                )
 
     def parts(self) -> dict[str, Any]:
         parts = {
@@ -121,6 +132,7 @@ class PolicyGradientTrainer(Trainer):
             "critic": self.critic,
             "adversaries": self.adversaries and self.adversaries.learner,
             "sampler": None if self.sampler is self.policy else self.sampler,
+            "past_selves": self.past_selves or None,
             "prompts": self.env.prompts if isinstance(self.env.prompts, OwnPrompts) else None,
         }
         return {name: part for name, part in parts.items() if part is not None}
@@ -152,6 +164,9 @@ class PolicyGradientTrainer(Trainer):
         self.kl.adapt(figures["policy/kl"])
         mixture.observe(replies, labels, terms)
         self._refuse_idle_rewards(step)
+        for place, past in enumerate(self.past_selves):
+            if step + 1 == place * self.steps // len(self.past_selves):
+                past.load_state_dict(self.policy.state_dict())
         if self.adversaries and (step + 1) % settings.discriminator_every == 0:
             random = random_for(self.seed, "rivals", step)
             figures |= self.adversaries.update(self.policy, self.env.max_tokens, random)
@@ -220,7 +235,7 @@ class PolicyGradientTrainer(Trainer):
         return scores, log_probs, scores.features() if self.critic else None
 
     def _policy_loss(self, experience: Experience, rows: slice) -> dict[str, Tensor]:
-        settings, rollout, episodes = self.settings, experience.rollout, self.env.count * self.env.group
+        settings, rollout, episodes = self.settings, experience.rollout, self.env.episodes
         scores, log_probs, features = self._scored(experience, rows)
         if experience.advantages is None:
             self._add_advantages(experience, [(log_probs.detach(), features)])

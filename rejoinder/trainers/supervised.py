@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from rejoinder.corpora.examples import Examples
+from rejoinder.corpora.examples import Batch, Examples
 from rejoinder.runtime import ranks
 from rejoinder.settings.pretrain import Schedule
-from rejoinder.trainers.batches import BatchSampler
+from rejoinder.trainers.batches import CHOICE_WEIGHT, BatchSampler
 from rejoinder.trainers.learner import Learner, warm_then_decay
 from rejoinder.trainers.loop import Review, Trainer
 from rejoinder.trainers.objectives import Objective, supervised_losses
@@ -31,24 +31,36 @@ class LossValidator(Validator):
         held_out: tuple[Examples, np.ndarray],
         slots: int,
         precision: str,
+        choices: bool = False,
     ) -> None:
+        """With `choices`, the loss on the held-out split's private choices counts too."""
         super().__init__(network, precision)
+        self.choices = choices
         self.objective, self.held_out, self.slots = objective, held_out, slots
 
     def measure(self, step: int) -> tuple[Review, float]:
         examples, turns = self.held_out
-        batches = examples.in_batches(turns, 4096)
-        sums, name = torch.zeros(2, device=examples.device), ""
-        for part in batches[ranks.share(len(batches))]:
-            name, pair = next(iter(self.objective(self.network, examples.batch(part, self.slots)).items()))
-            sums += torch.stack(pair)
-        total, count = ranks.total(sums).tolist()
-        loss = total / max(count, 1)
+        name, loss = self._mean(examples.batch, turns)
         scalars = {"validation/loss": loss}
         if name == "supervised" and step:
             # Under a tag of its own: it falls so far that it would flatten a tuned model's curve beside it.
             scalars["pretraining/perplexity"] = math.exp(min(loss, 50))
-        return Review(scalars), -loss
+        if self.choices and examples.chosen:
+            choosers = examples.at_most(np.array(sorted(examples.chosen)), len(turns))
+            scalars["validation/choice_loss"] = self._mean(examples.choices, choosers)[1]
+        return Review(scalars), -loss - CHOICE_WEIGHT * scalars.get("validation/choice_loss", 0)
+
+    def _mean(
+        self, batch_of: Callable[[np.ndarray, int], Batch | None], turns: np.ndarray
+    ) -> tuple[str, float]:
+        """The main loss, and its name."""
+        batches = self.held_out[0].in_batches(turns, 4096)
+        sums, name = torch.zeros(2, device=self.held_out[0].device), ""
+        for part in batches[ranks.share(len(batches))]:
+            name, pair = next(iter(self.objective(self.network, batch_of(part, self.slots)).items()))
+            sums += torch.stack(pair)
+        total, count = ranks.total(sums).tolist()
+        return name, total / max(count, 1)
 
 
 class SupervisedTrainer(Trainer):
@@ -71,7 +83,9 @@ class SupervisedTrainer(Trainer):
             network, schedule.learning_rate, schedule.optimiser, schedule.weight_decay, schedule.precision
         )
         self.device = self.learner.device
-        self.validator = LossValidator(network, objective, held_out, batches.slots, schedule.precision)
+        self.validator = LossValidator(
+            network, objective, held_out, batches.slots, schedule.precision, batches.choices
+        )
 
     def parts(self) -> dict[str, Any]:
         return {"learner": self.learner, "validator": self.validator}

@@ -106,8 +106,11 @@ def server(monkeypatch):
         httpd.requests = 0
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(download, "DAILYDIALOG_URL", f"http://127.0.0.1:{httpd.server_port}/d.tar.gz")
-        monkeypatch.setattr(download, "DAILYDIALOG_SHA256", hashlib.sha256(body).hexdigest())
+        source = download.DOWNLOADS["dailydialog"]._replace(
+            address=f"http://127.0.0.1:{httpd.server_port}",
+            files={"dailydialog.tar.gz": f"sha256:{hashlib.sha256(body).hexdigest()}"},
+        )
+        monkeypatch.setitem(download.DOWNLOADS, "dailydialog", source)
         yield httpd
         httpd.shutdown()
 
@@ -122,7 +125,7 @@ def test_it_is_downloaded_once_with_its_licence(server, caplog, capsys, monkeypa
 
 
 def test_a_download_with_the_wrong_checksum_is_discarded(server, monkeypatch, corpus_cache):
-    monkeypatch.setattr(download, "DAILYDIALOG_SHA256", "0" * 64)
+    monkeypatch.setitem(download.DOWNLOADS["dailydialog"].files, "dailydialog.tar.gz", "sha256:" + "0" * 64)
     with pytest.raises(RejoinderError, match="failed its checksum"):
         load_corpus("dailydialog")
     assert not list((corpus_cache / "downloads").iterdir())

@@ -112,30 +112,32 @@ class PretrainedPolicy(Policy):
         """Only writes the prompts down, for `step` or `teacher_force` to read."""
         context = context.recent(self.shape.context_turns or MOST_CONTEXT_TURNS)
         texts, known, prompts = self.vocabulary.texts(context.pool), {}, []
-        for turns, speakers, label in zip(
-            context.history.tolist(), context.speakers.tolist(), context.label.tolist(), strict=True
-        ):
+        columns = (context.history, context.speakers, context.label, context.brief_index)
+        for turns, speakers, label, index in zip(*(column.tolist() for column in columns), strict=True):
             said = tuple(
                 (("assistant", "user")[who], texts[turn])
                 for turn, who in zip(turns, speakers, strict=True)
                 if turn != ABSENT
             )
-            if (said, label) not in known:
-                known[said, label] = torch.tensor(self._prompt(said, label))
-            prompts.append(known[said, label])
+            if (key := (said, label, "" if index == ABSENT else texts[index])) not in known:
+                known[key] = torch.tensor(self._prompt(*key))
+            prompts.append(known[key])
         ids = F.pad(nn.utils.rnn.pad_sequence(prompts, batch_first=True), (0, TURN_LIMIT)).to(context.device)
         length = ids.new_tensor([len(prompt) for prompt in prompts])
         return State(ids=ids, length=length, nodes=torch.zeros_like(ids), cache=torch.zeros_like(length))
 
-    def _prompt(self, turns: Sequence[Message], label: int) -> list[int]:
+    def _prompt(self, turns: Sequence[Message], label: int, brief: str) -> list[int]:
         """Past the window it loses its oldest turns, and then the start of its last."""
-        template, system = self.base.vocabulary.template, [("system", self.system)] if self.system else []
+        template, told = self.base.vocabulary.template, "\n\n".join(filter(None, (self.system, brief)))
+        system = [("system", told)] if told else []
         start = template.label(self.labels[label]) if self.labels and label != ABSENT else ""
         room = self.base.window - min(self.max_tokens, self.base.window // 2)
         turns = [(role, text[-16 * room :]) for role, text in turns]
         while len(ids := template.prompt([*system, *turns], start)) > room:
             if not turns or (len(turns) == 1 and not turns[0][1]):
-                raise RejoinderError(f"The system prompt is over the {room} tokens that this model can read.")
+                raise RejoinderError(
+                    f"The brief or system prompt is over the {room} tokens that this model can read."
+                )
             role, text = turns.pop(0)
             if not turns:
                 turns = [(role, text[max(1, len(text) * (len(ids) - room) // len(ids)) :])]

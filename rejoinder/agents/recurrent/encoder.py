@@ -93,14 +93,22 @@ class ContextEncoder(nn.Module):
         # Choosing a label and then replying encode the same context, so the last result is kept.
         name = "encoder", product_type(self.speakers)
         cache: dict[str, Any] = cached_for_weights([*self.parameters()], name, dict)
-        tensors = context.pool.tokens, context.pool.lengths, context.history, context.speakers
+        tensors = (
+            context.pool.tokens,
+            context.pool.lengths,
+            context.history,
+            context.speakers,
+            context.brief_index,
+        )
         contents = [(each.shape, each.numpy().tobytes()) for each in tensors]
         if cache.get("contents") != contents:
             cache.update(contents=contents, result=self._encode(context, attend, cache))
         return cache["result"]
 
     def _encode(self, context: Context, attend: bool, cache: dict[str, Any] | None = None) -> EncodedContext:
-        context = context.recent(self.context_turns)
+        # A brief takes the place of the oldest turn, where there is no room for both.
+        most = min(self.context_turns, MOST_CONTEXT_TURNS - (context.brief is not None))
+        context = context.recent(most).brief_first()
         # An empty turn ends the pool, so that even a batch of openers has something to read.
         pool = context.pool.and_empty()
         if not attend:

@@ -114,14 +114,20 @@ class RecurrentPolicy(Policy):
         """[vocabulary, width], of length 1."""
         return self.encoder.embedding.table()
 
-    @torch.no_grad()
     def initialise(self, counts: np.ndarray, start: nn.Module | None = None) -> None:
-        """Makes an untrained network predict words by their `counts`, and then copies in what `start` knows.
-        New words and labels come after the old ones, so each old tensor is the start of its new one."""
-        self.output.set_prior(torch.from_numpy(counts) + 0.5)
-        weights = self.state_dict()
-        for name, value in start.state_dict().items() if start else ():
-            weights[name][: len(value)] = value
+        initialise_from(self, self.output, counts, start)
+
+
+@torch.no_grad()
+def initialise_from(
+    network: nn.Module, output: AdaptiveSoftmax, counts: np.ndarray, start: nn.Module | None
+) -> None:
+    """Makes an untrained network predict words by their `counts`, and then copies in what `start` knows.
+    New words and labels come after the old ones, so each old tensor is the start of its new one."""
+    output.set_prior(torch.from_numpy(counts) + 0.5)
+    weights = network.state_dict()
+    for name, value in start.state_dict().items() if start else ():
+        weights[name][: len(value)] = value
 
 
 def _attend(queries: Tensor, state: State) -> Tensor:

@@ -3,13 +3,15 @@
 A record that holds a whole dialogue is read as it comes. The rest are rows of one table.
 """
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from numbers import Real
 from typing import Any
 
-from rejoinder.corpora.dialogue import Dialogue, Turn, split_named
+from rejoinder.corpora.dialogue import GAME_FIELDS, Dialogue, Turn, split_named
 from rejoinder.corpora.readers import fields, pairs, rows
 from rejoinder.corpora.readers.fields import Record, first, first_key, plain, record_of, scalar
 from rejoinder.corpora.readers.messages import decoded, is_parts, listed, messages_in, text_of, transcript
@@ -151,7 +153,20 @@ def _dialogue(
         model_labelled=tuple(marked),
         foldable=key in fields.CHATS or (isinstance(record[key], str) and not record[key].startswith("[")),
         briefs=told | {who.strip(): brief for who, brief in briefs.items() if brief},
+        game=_game(record, place) if key == "turns" else {},
     )
+
+
+def _game(record: Record, place: str) -> dict[str, Any]:
+    game = {name: record[name] for name in GAME_FIELDS if record.get(name) not in (None, {})}
+    game = game and json.loads(json.dumps(game, default=str))  # a table's cell may hold a date
+    for name, kind, what in (("chosen", str, "a text"), ("rewards", Real, "a number")):
+        values = game.get(name, {})
+        if not isinstance(values, dict) or not all(
+            isinstance(value, kind | None) for value in values.values()
+        ):
+            raise RejoinderError(f'{place}: "{name}" must give {what} for each speaker.')
+    return game
 
 
 def _with_columns(

@@ -1,0 +1,1 @@
+"""A small word-level Transformer, trained from scratch."""
