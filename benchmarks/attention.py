@@ -21,15 +21,17 @@ from benchmarks.supervised import PLAIN, trainer, updates
 from benchmarks.timing import Side, Timing
 from benchmarks.workload import Workload, weights
 from rejoinder.agents.decoding import generate
+from rejoinder.corpora.context import Context
 from rejoinder.corpora.examples import Batch
+from rejoinder.corpora.utterances import Utterances
 from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.decoding import Decoding
 from rejoinder.settings.model import Architecture
 
 BEAM, CONTEXTS = 5, 64
-ACCUMULATED = 32
-"""Joey takes each batch this many rows at a time, as with its `batch_multiplier`: taken whole, the padding
-makes it slower and costs gigabytes."""
+ACCUMULATED, POOLED = (32, 128), 8
+"""Joey takes each batch some rows at a time, as with its `batch_multiplier`, whichever number is faster. Its
+rows come from so many batches, sorted by length, which leaves next to no padding."""
 
 
 def _joey(load: Workload, shape: Architecture) -> nn.Module:
@@ -39,7 +41,7 @@ def _joey(load: Workload, shape: Architecture) -> nn.Module:
     for index, name in enumerate(("unk", "pad", "bos", "eos")):
         vars(specials).update({f"{name}_token": f"<{name}>", f"{name}_id": index})
     words = [str(index) for index in range(len(load.data.vocabulary.words))]
-    vocabulary = installed("joeynmt.vocabulary").WordVocabulary(words, specials)
+    vocabulary = installed("joeynmt.vocabulary").Vocabulary(words, specials)
     both = {"type": "recurrent", "rnn_type": "gru", "num_layers": shape.layers, "dropout": shape.dropout}
     both["embeddings"] = {"embedding_dim": shape.embedding}
     decoder = {"attention": "luong", "input_feeding": False, "hidden_dropout": shape.dropout}
@@ -81,15 +83,26 @@ def seq2seq_training(load: Workload) -> None:
     equal, default = trainer(load, shape, schedule), trainer(load, *load.plan("seq2seq"))
 
     @cache
-    def batch(step: int) -> list[Any]:
-        context, replies = equal.batches.batch(step)[0]
-        parts = [slice(start, start + ACCUMULATED) for start in range(0, len(replies), ACCUMULATED)]
-        return [_batch(load, Batch(context[p], replies[p]), shape.context_turns, True) for p in parts]
+    def batch(step: int) -> dict[int, list[Any]]:
+        pool = [equal.batches.batch(step * POOLED + number)[0] for number in range(POOLED)]
+        context, replies = (
+            Context.cat([each.context for each in pool]),
+            Utterances.cat([each.replies for each in pool]),
+        )
+        heard = context.pool.and_empty().lengths[context.history[:, -shape.context_turns :]].sum(1)
+        order = (replies.lengths // 4 * 10_000 + heard).argsort()
+        return {
+            size: [
+                _batch(load, Batch(context[p], replies[p]), shape.context_turns, True)
+                for p in order.split(size)[POOLED // 2 :: POOLED]
+            ]
+            for size in (load.scaled(size) for size in ACCUMULATED)
+        }
 
-    def update(precision: str, step: int) -> float:
-        tokens = sum(part.ntokens for part in batch(step))
+    def update(precision: str, size: int, step: int) -> float:
+        tokens = sum(part.ntokens for part in batch(step)[size])
         optimiser.zero_grad()
-        for part in batch(step):
+        for part in batch(step)[size]:
             with mixed_precision(load.device, precision):
                 loss = model(return_type="loss", **vars(part))[0]
             (loss / tokens).backward()
@@ -98,7 +111,9 @@ def seq2seq_training(load: Workload) -> None:
         return tokens
 
     sides: dict[str, Side] = {"ours, defaults": updates(default), "ours, equal": updates(equal)}
-    sides["Joey NMT"] = {kind: partial(update, kind) for kind in precisions(load)}
+    sides["Joey NMT"] = {
+        f"{kind}, {size} rows": partial(update, kind, size) for kind in precisions(load) for size in batch(0)
+    }
     timings = load.clock.race(sides, batch)
     load.report.timings(f"Seq2Seq updates of about {schedule.batch_tokens:,} reply tokens", "tokens", timings)
     load.report.note(
@@ -121,7 +136,7 @@ def seq2seq_beam(load: Workload) -> None:
     lengths: dict[str, list[int]] = {}
 
     def ours(name: str, step: int) -> float:
-        with mixed_precision(load.device):
+        with mixed_precision(load.device, load.precision):
             lengths[name] = generate(policies[name], prompts(step).context, decoding).lengths.tolist()
         return rows
 
@@ -138,4 +153,4 @@ def seq2seq_beam(load: Workload) -> None:
     timings = load.clock.race(sides, batch)
     load.report.timings(f"Beam {BEAM} for {rows} contexts", "replies", timings)
     load.lengths(lengths)
-    _ratios(load, f"Seq2Seq beam {BEAM}", timings, 3)
+    _ratios(load, f"Seq2Seq beam {BEAM}", timings, 2)

@@ -1,13 +1,12 @@
 """The textbook HRED in plain PyTorch, which stands in where no peer installs. It imports nothing of ours.
 
-Batches are padded, each reply's history is encoded anew, and the softmax is full. It takes the savings that
-cost a line each: the encoders get packed sequences, only real tokens reach the output layer, a shortlist
-slices that layer, Adam is fused, and decoding stops once every row has ended.
+Its softmax is full. It takes the savings that an expert would: a batch's turns are each encoded once, every
+RNN gets packed sequences, so that nothing is spent on padding, a shortlist slices the output layer, Adam is
+fused, samples come from a running sum, and decoding drops the rows that have ended.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -24,11 +23,13 @@ History = list[Turn]
 
 class Histories(NamedTuple):
     tokens: Tensor
-    """[turns, width]: every row's turns, one row after another."""
+    """[turns, width]: the distinct turns."""
     lengths: Tensor
     """[turns], on the CPU."""
     turns: Tensor
     """[rows], on the CPU: how many of them each row has."""
+    slots: Tensor
+    """[most turns, rows]: which they are."""
 
 
 class Memory(NamedTuple):
@@ -91,9 +92,11 @@ class Textbook(nn.Module):
 
     def collate(self, histories: Sequence[History]) -> Histories:
         recent = [history[-self.context_turns :] or [[END]] for history in histories]
-        turns = list(chain.from_iterable(recent))
+        places: dict[tuple[int, ...], int] = {}
+        slots = [[places.setdefault(tuple(turn), len(places)) for turn in history] for history in recent]
+        turns = list(map(list, places))
         lengths, counts = (torch.tensor([len(item) for item in items]) for items in (turns, recent))
-        return Histories(padded(turns, self.device), lengths, counts)
+        return Histories(padded(turns, self.device), lengths, counts, padded(slots, self.device).T)
 
     def _embed(self, tokens: Tensor) -> Tensor:
         return self.widen(self.dropout(self.embedding(tokens) * self.embedding.embedding_dim**0.5)).float()
@@ -113,8 +116,7 @@ class Textbook(nn.Module):
         tokens = pack_padded_sequence(histories.tokens.T, histories.lengths, enforce_sorted=False)
         words = PackedSequence(self._embed(tokens.data), *tokens[1:])
         vectors = self._run(self.encoder, words)[1][self.encoder.num_layers - 1]
-        slots = (histories.turns.cumsum(0) - histories.turns) + torch.arange(self.context_turns)[:, None]
-        grid = self.dropout(vectors)[slots.clamp(max=len(vectors) - 1).to(self.device)]
+        grid = self.dropout(vectors)[histories.slots]
         turns = pack_padded_sequence(grid, histories.turns, enforce_sorted=False)
         summary = self._run(self.over_turns, turns)[1][0]
         bridged = self.bridge(self.dropout(summary)).float().unflatten(1, (-1, self.width)).transpose(0, 1)
@@ -144,9 +146,14 @@ class Textbook(nn.Module):
     def log_probs(self, histories: Histories, replies: Tensor, how: Sampling | None = None) -> Tensor:
         """[rows, width], zero at padding."""
         previous = F.pad(replies[:, :-1], (1, 0), value=START)
-        outputs, _ = self.decode(self.encode(histories), previous.T)
-        rows, times = (replies != PAD).nonzero(as_tuple=True)
-        logits = self.logits(outputs[times, rows], how, times == 0)
+        memory, places = (
+            self.encode(histories),
+            torch.arange(replies.numel(), device=self.device).view_as(replies),
+        )
+        order = pack_padded_sequence(places.T, (replies != PAD).sum(1).cpu(), enforce_sorted=False)
+        rows, times = order.data // replies.shape[1], order.data % replies.shape[1]
+        words = PackedSequence(self._embed(previous[rows, times]) + memory.condition[0, rows], *order[1:])
+        logits = self.logits(self._run(self.decoder, words, memory.hidden)[0].data.float(), how, times == 0)
         scores = -F.cross_entropy(logits, replies[rows, times], reduction="none")
         return scores.new_zeros(replies.shape).index_put((rows, times), scores)
 
@@ -158,19 +165,20 @@ class Textbook(nn.Module):
         """[rows, at most `steps`]: whole replies, or what follows `token` [rows]."""
         if token is None:
             token = torch.full((memory.hidden.shape[1],), START, device=self.device)
-        ended, written = torch.zeros_like(token, dtype=torch.bool), []
-        for _ in range(steps):
+        rows, written = torch.arange(len(token), device=self.device), token.new_zeros(len(token), steps)
+        for step in range(steps):
             outputs, memory = self.decode(memory, token[None])
             logits = self.logits(outputs[0], how, token == START)
             if how.greedy:
                 token = logits.max(1).indices
             else:
-                token = torch.multinomial(logits.softmax(1, dtype=torch.float32), 1)[:, 0]
-            written.append(token.masked_fill(ended, PAD))
-            ended |= token == END
-            if ended.all():
+                sums = logits.softmax(1, dtype=torch.float32).cumsum(1)
+                token = torch.searchsorted(sums, (1 - torch.rand_like(sums[:, :1])) * sums[:, -1:])[:, 0]
+            written[rows, step], going = token, (token != END).nonzero()[:, 0]
+            rows, token, memory = rows[going], token[going], memory.rows(going)
+            if not len(rows):
                 break
-        return torch.stack(written, 1)
+        return written[:, : step + 1]
 
     @torch.no_grad()
     def reply(self, histories: Sequence[History], steps: int, how: Sampling) -> Tensor:

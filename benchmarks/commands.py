@@ -47,6 +47,7 @@ def _plan(load: Workload, folder: Path) -> list[tuple[str, str, list[object]]]:
         ("corpus inspect", "", [corpus]),
         ("corpus convert", "", [corpus, "--out", folder / "clean.jsonl"]),
         ("rewards", "", []),
+        ("tasks", "checking negotiation", ["--check", "negotiation"]),
         ("pretrain", f"{STEPS} steps", [*fresh, *steps, "--out", folder / "pretrained"]),
         ("run", f"self-play, {STEPS} steps a stage", ["self-play", *fresh, *sets, "--out", run]),
         ("train", f"{STEPS} steps", [model, "--reward", "length", *tuning, "--out", folder / "trained"]),

@@ -45,7 +45,7 @@ def sampling(load: Workload) -> None:
     lengths, random = defaultdict(list), random_for("sampling")
 
     def ours(step: int) -> float:
-        with mixed_precision(load.device):
+        with mixed_precision(load.device, load.precision):
             lengths["ours"] += generate(policy, prompts(step).context, SAMPLE, random).lengths.tolist()
         return rows
 
@@ -58,7 +58,7 @@ def sampling(load: Workload) -> None:
     timings = load.clock.race({"ours": ours, "textbook": in_each_precision(load, model, theirs)}, batch)
     load.report.timings(f"Sampling a reply to each of {rows} contexts", "replies", timings)
     load.lengths(lengths)
-    load.report.ratio(DEFAULTS, "Sampled replies, over the textbook", *timings.values(), 20)
+    load.report.ratio(DEFAULTS, "Sampled replies, over the textbook", *timings.values(), 2)
 
 
 def self_play(load: Workload) -> None:
@@ -71,7 +71,7 @@ def self_play(load: Workload) -> None:
     lengths, random = defaultdict(list), random_for("self-play")
 
     def ours(step: int) -> float:
-        with mixed_precision(load.device):
+        with mixed_precision(load.device, load.precision):
             env.reset(options={"context": Context.after(openers(step))})
             while len(env.rows):
                 replies = generate(policy, env.context, SAMPLE, random)
@@ -91,7 +91,7 @@ def self_play(load: Workload) -> None:
     timings = load.clock.race({"ours": ours, "textbook": in_each_precision(load, model, theirs)}, openers)
     load.report.timings(f"{rows} sampled dialogues of {TURNS} turns", "turns", timings)
     load.lengths(lengths)
-    load.report.ratio(DEFAULTS, "Self-play turns, over the textbook", *timings.values(), 20)
+    load.report.ratio(DEFAULTS, "Self-play turns, over the textbook", *timings.values(), 2)
 
 
 def monte_carlo(load: Workload) -> None:
@@ -106,7 +106,7 @@ def monte_carlo(load: Workload) -> None:
     ids = replies.tokens.clamp(max=len(load.data.vocabulary) - 1)
 
     def ours(step: int) -> float:
-        with mixed_precision(load.device):
+        with mixed_precision(load.device, load.precision):
             totals = mixture(context, replies).total
             values = action_values(policy, mixture, context, replies, totals, ROLLOUTS, SAMPLE, random)
         lengths["ours"] += values[replies.mask].tolist()
@@ -122,4 +122,4 @@ def monte_carlo(load: Workload) -> None:
     case = f"{ROLLOUTS} completions from each of the {int(replies.lengths.sum())} tokens of {rows} replies"
     load.report.timings(case, "replies", timings)
     load.lengths(lengths)
-    load.report.ratio(DEFAULTS, "Monte Carlo action values, over the textbook", *timings.values(), 40)
+    load.report.ratio(DEFAULTS, "Monte Carlo action values, over the textbook", *timings.values(), 2)

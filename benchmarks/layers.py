@@ -66,7 +66,7 @@ def _compare(
     for kind in kinds:
         own, default = timings[f"ours, {kind}"], kind == kinds[-1]
         if package:
-            target = 2 if default and not (widest and training) else None
+            target = 2 if default else None
             load.report.ratio(EQUAL, f"{case}, ours in {kind}, over sru", own, timings["sru"], target)
         if widest:
             target = 1 / 1.15 if default and training else None

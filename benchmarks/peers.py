@@ -31,7 +31,7 @@ def installed(name: str) -> ModuleType:
 
 def precisions(load: Workload, offered: tuple[str, ...] = PRECISIONS[:2]) -> tuple[str, ...]:
     """Emulated bfloat16 never wins, and trying it takes minutes."""
-    return offered if has_bfloat16(load.device.type) else offered[:1]
+    return offered if has_bfloat16(load.device.type) and load.precision == "auto" else offered[:1]
 
 
 def textbook(load: Workload, shape: Architecture, prior: Tensor | None = None) -> Textbook:

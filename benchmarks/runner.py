@@ -29,6 +29,12 @@ def options(description: str, jobs: Jobs) -> argparse.ArgumentParser:
     parser.add_argument("--corpus", default="starter", help="a path, dailydialog, or starter (the default)")
     parser.add_argument("--device", default="cpu", help="cpu (the default) or cuda")
     parser.add_argument("--size", choices=SIZES, help="of the networks; small, or on CUDA paper")
+    parser.add_argument(
+        "--precision",
+        choices=("auto", "float32"),
+        default="auto",
+        help="each side's fastest (the default), or float32 for all",
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every result here")
     parser.add_argument(
         "--quick", action="store_true", help="small batches, once: a check, not a measurement"
@@ -45,12 +51,15 @@ def run(jobs: Jobs, names: Sequence[str], given: argparse.Namespace, lstm: bool 
         device, report = choose_device(given.device), Report(given.json)
         clock = Clock(device, rounds=1, turn=0.0) if given.quick else Clock(device)
         size = given.size or ("paper" if device.type == "cuda" else "small")
-        load = Workload(given.corpus, size, clock, report, given.quick, lstm)
+        load = Workload(given.corpus, size, clock, report, given.quick, lstm, given.precision)
         words = len(load.data.vocabulary)
     except RejoinderError as error:
         raise SystemExit(f"Error: {error}") from None
     report.note(f"{_hardware(device)}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    report.note(f"{load.data.corpus.name}, {words:,} words, size {size}{', QUICK' * given.quick}")
+    report.note(
+        f"{load.data.corpus.name}, {words:,} words, size {size}, "
+        f"precision {given.precision}{', QUICK' * given.quick}"
+    )
     failed = []
     for name in names:
         print(f"\n{name}", flush=True)

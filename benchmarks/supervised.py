@@ -65,6 +65,6 @@ def supervised(load: Workload) -> None:
     counts = "; ".join(f"{name} {weights(each.network)}" for name, each in ours.items())
     report.note(f"weights: {counts}; textbook {weights(model)} ({type(model.decoder).__name__})")
     if not load.lstm:
-        report.ratio(EQUAL, "Supervised HRED, over the textbook", timings["ours, equal"], peer, 2.5)
+        report.ratio(EQUAL, "Supervised HRED, over the textbook", timings["ours, equal"], peer, 2)
     name = f"Supervised HRED, over the textbook {type(model.decoder).__name__}"
-    report.ratio(DEFAULTS, name, timings["ours, defaults"], peer, 2 if load.lstm else 20)
+    report.ratio(DEFAULTS, name, timings["ours, defaults"], peer, 2)

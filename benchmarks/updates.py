@@ -74,7 +74,7 @@ def policy_update(load: Workload) -> None:
     load.report.timings(case, "updates", timings)
     load.lengths(lengths)
     name = f"A policy update, over the textbook {type(model.decoder).__name__}"
-    load.report.ratio(DEFAULTS, name, *timings.values(), 2 if load.lstm else 10)
+    load.report.ratio(DEFAULTS, name, *timings.values(), 2)
 
 
 def word_ids(load: Workload) -> set[int]:

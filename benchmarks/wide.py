@@ -19,6 +19,7 @@ import torch
 import rejoinder
 from benchmarks import runner
 from benchmarks.commands import commands
+from benchmarks.interfaces import pretrained, readers, servers, tasks
 from benchmarks.peers import installed
 from benchmarks.report import number
 from benchmarks.workload import Skipped, Workload, untrained_resources
@@ -84,7 +85,7 @@ def _table(load: Workload, title: str, cases: Mapping[str, Case]) -> None:
 
 def _inference(load: Workload, function: Callable[..., object], *more: Any) -> Case:
     def case(batch: Batch) -> None:
-        with torch.no_grad(), mixed_precision(load.device):
+        with torch.no_grad(), mixed_precision(load.device, load.precision):
             function(*more, *batch)
 
     return case
@@ -92,8 +93,9 @@ def _inference(load: Workload, function: Callable[..., object], *more: Any) -> C
 
 def rewards(load: Workload) -> None:
     resources = untrained_resources(load, load.policy(load.plan("ncm" if load.data.labels else "hred")[0]))
-    names = [name for name, kind in REWARDS.items() if load.data.labels or "labels" not in kind.needs]
-    if missing := [name for name in REWARDS if name not in names]:
+    per_turn = {name: kind().needs for name, kind in REWARDS.items() if "task" not in kind().needs}
+    names = [name for name, needs in per_turn.items() if load.data.labels or "labels" not in needs]
+    if missing := [name for name in per_turn if name not in names]:
         load.report.note(f"skipped, for want of labels: {', '.join(missing)}")
     # Together these two should cost little more than the dearer alone, since they share forward passes.
     mixtures = [*names, "mutual-information+coherence"]
@@ -189,7 +191,19 @@ def simulation(load: Workload) -> None:
 
 
 SECTIONS = {
-    section.__name__: section for section in (rewards, networks, decoding, environments, simulation, commands)
+    section.__name__: section
+    for section in (
+        rewards,
+        networks,
+        decoding,
+        environments,
+        simulation,
+        tasks,
+        servers,
+        pretrained,
+        readers,
+        commands,
+    )
 }
 
 

@@ -34,7 +34,7 @@ from rejoinder.settings.model import Architecture
 from rejoinder.settings.pretrain import PretrainSettings, Schedule
 from rejoinder.settings.recipe import load_recipe
 from rejoinder.storage.helpers import CLASSIFIERS
-from rejoinder.storage.model import Card, Model, Origin, save_model
+from rejoinder.storage.model import Card, Model, Origin, policy_class, save_model
 
 QUIET = 0.01
 """Scales the last layer, so that the output biases decide what is said."""
@@ -53,6 +53,8 @@ class Workload:
     quick: bool = False
     lstm: bool = False
     """Whether the textbook model is an LSTM, and not a GRU."""
+    precision: str = "auto"
+    """"float32" for every side, or "auto" for each side's fastest."""
 
     @property
     def device(self) -> torch.device:
@@ -78,13 +80,18 @@ class Workload:
 
     def plan(self, policy: str = "hred", **changes: Any) -> tuple[Architecture, Schedule]:
         shape, schedule = PretrainSettings(policy, **changes).resolve(self.size, labelled=policy == "ncm")
-        return shape, schedule.changed(batch_tokens=self.scaled(schedule.batch_tokens))
+        return shape, schedule.changed(
+            batch_tokens=self.scaled(schedule.batch_tokens),
+            precision=changes.get("precision", self.precision),
+        )
 
     def recipe(self, name: str) -> tuple[Architecture, Any]:
         """The shape of a recipe's model, and its `TrainSettings`."""
         first, tuned = load_recipe(name, self.size, {}, {}).stages[:2]
         settings = first.settings if self.data.labels else first.settings.changed(policy="hred")
-        return settings.resolve(self.size, bool(self.data.labels))[0], tuned.settings
+        return settings.resolve(self.size, bool(self.data.labels))[0], tuned.settings.changed(
+            precision=self.precision
+        )
 
     def prompts(self, count: int, step: int) -> Batch:
         """Unrelated real contexts, which share no turns, and their replies."""
@@ -103,7 +110,7 @@ class Workload:
     def policy(self, shape: Architecture, prior: Tensor | None = None) -> RecurrentPolicy:
         """As at the start of pretraining or, given `prior`, speaking that distribution."""
         torch.manual_seed(0)
-        policy = RecurrentPolicy(shape, self.data.vocabulary, self.data.labels)
+        policy = policy_class(shape)(self.data.vocabulary, self.data.labels)
         policy.output.set_prior(self.prior() if prior is None else prior)
         if prior is not None:
             with torch.no_grad():

@@ -73,7 +73,7 @@ class PolicyPartner:
         if self.script:
             script = torch.tensor(self.script, device=context.device)
             return context.asking(script[(context.turn - 1) % len(script)])
-        noise = torch.from_numpy(random.random(len(context))).to(context.device)
+        noise = torch.from_numpy(random.random(len(context)).astype(np.float32)).to(context.device)
         return context.asking(choose_labels(self.policy, self._heard(context, vocabulary), noise).label)
 
     def reply(self, context: Context, vocabulary: Vocabulary, random: np.random.Generator) -> Utterances:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rejoinder.agents.choices import draw, likeliest, top
-from rejoinder.agents.truncation import least_kept
+from rejoinder.agents.truncation import least_kept, redrawn
 from rejoinder.corpora.utterances import END, UNKNOWN
 from rejoinder.settings.decoding import SAMPLE, Decoding
 
@@ -59,7 +59,15 @@ class Softmax(nn.Module):
 
     def sample(self, features: Tensor, first: Tensor, decoding: Decoding, noise: Tensor) -> Tensor:
         """[n] tokens, determined by `noise` [n, 2], which is uniform in [0, 1)."""
-        return draw(self.dense(features, first, decoding), noise[:, 0])
+        scores = self._untempered(features, first, limit := self._limit(decoding))[:, :limit]
+        return self._drawn(scores, decoding, noise)
+
+    def _drawn(self, logits: Tensor, decoding: Decoding, noise: Tensor) -> Tensor:
+        tokens = draw(logits, noise[:, 0], decoding.temperature)
+        if not decoding.truncates:
+            return tokens
+        whole = torch.ones(len(logits), 1, device=logits.device)
+        return redrawn(logits, [0, logits.shape[1]], whole, decoding, tokens, noise)
 
     def best(
         self, features: Tensor, first: Tensor, so_far: Tensor, beams: int

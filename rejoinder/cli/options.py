@@ -22,7 +22,7 @@ Repeated = Annotated[tuple[str, ...], tyro.conf.UseAppendAction]
 
 READING = CorpusSettings()
 Reading = Flat[CorpusSettings]
-Device = Annotated[str, tyro.conf.arg(help="auto, cpu, cuda or cuda:N.")]
+Device = Annotated[str, tyro.conf.arg(help="auto, cpu, cuda, cuda:N or mps.")]
 Overwrite = Annotated[bool, tyro.conf.arg(help="Replace an existing result.")]
 Json = Annotated[bool, tyro.conf.arg(help="Print one JSON object, for programs.")]
 Table = Annotated[TableFormat | None, tyro.conf.arg(help="Print only the figures, as a table of this kind.")]

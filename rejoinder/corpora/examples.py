@@ -81,9 +81,10 @@ class Examples:
         """Those to learn from: all but the turns that are only context."""
         self.replies = self.split.replies()
         self.openers = np.flatnonzero(self.position == 0)
+        self._speaks = speaks = np.ones(len(self.sizes), bool)
         if role is not None and self.split.speaker_ids is not None:
             named = np.array([label_key(name) == label_key(role) for name in self.split.speaker_table])
-            speaks = named[self.split.speaker_ids]
+            self._speaks = speaks = named[self.split.speaker_ids]
             self.turns, self.replies = self.turns[speaks[self.turns]], self.replies[speaks[self.replies]]
         self._briefed = self.split.brief_ids is not None and bool(self.split.brief_ids.any())
         self._private_ids = lru_cache(1 << 15)(vocabulary.ids_of)
@@ -138,12 +139,12 @@ class Examples:
 
     @cached_property
     def chosen(self) -> dict[int, str]:
-        """Each speaker's private choice, under the last turn that it spoke."""
+        """Each speaker's private choice, or only the role's, under the last turn that it spoke."""
         found, bounds = dict[int, str](), pairwise(self.split.dialogue_offsets.tolist())
         for game, (start, end) in zip(self.split.games, bounds, strict=False):
             last = dict(zip(self.split.speaker_names(np.arange(start, end)), range(start, end), strict=True))
             found |= {last[who]: text for who, text in game.get("chosen", {}).items() if text and who in last}
-        return found
+        return {turn: text for turn, text in found.items() if self._speaks[turn]}
 
     def choices(self, turns: np.ndarray, slots: int = MOST_CONTEXT_TURNS) -> Batch | None:
         """The private choices that go with `turns`, as replies to the whole talk."""

@@ -27,7 +27,11 @@ def seats(device: str, jobs: int | None) -> list[str]:
     if choose_device(device).type == "cpu":
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return ["cpu"] * (jobs or cores or 1)
-    gpus = [device] if ":" in device else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    gpus = (
+        [device]
+        if ":" in device or device == "mps"
+        else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    )
     return [gpus[seat % len(gpus)] for seat in range(jobs or len(gpus))]
 
 

@@ -70,7 +70,7 @@ class Endings:
             context.converted(self.vocabulary, self.words),
             self.words.convert(replies, self.vocabulary),
         )
-        repeats = word_overlap(*in_words, self.words) > MOST_OVERLAP
+        repeats = (word_overlap(*in_words, self.words) > MOST_OVERLAP).to(context.device)
         if rule == "li":
             slot, spoke = context.own_slot()
             repeats = repeats.gather(1, slot[:, None]) & spoke[:, None]

@@ -21,18 +21,18 @@ class TurnRepetition(Reward):
     bounds = (-1.0, 0.0)
 
     def __call__(self, context: Context, replies: Utterances) -> Tensor:
-        greatest = word_overlap(context, replies, self.vocabulary).amax(1).float()
+        greatest = word_overlap(context, replies, self.vocabulary).amax(1).float().to(context.device)
         return (self.above - greatest).clamp(max=0) / (1 - self.above)
 
 
 def word_overlap(context: Context, replies: Utterances, vocabulary: WordVocabulary) -> Tensor:
     """[rows, slots]: the words that a reply shares with each earlier turn, over the larger of the two sets.
 
-    Two turns without any words overlap fully. In float64, so that 4 / 5 is not above 0.8.
+    Two turns without any words overlap fully. On the CPU and in float64, so that 4 / 5 is not above 0.8.
     """
     used = context.recent(context.slots) if len(context.pool) > context.history.numel() else context
     own, turns = ((each.tokens * vocabulary.word_mask(each)).cpu() for each in (replies, used.pool))
-    return _overlaps(own, turns, used.history.cpu()).to(context.device)
+    return _overlaps(own, turns, used.history.cpu())
 
 
 def _overlaps(replies: Tensor, turns: Tensor, history: Tensor) -> Tensor:

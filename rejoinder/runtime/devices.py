@@ -27,8 +27,12 @@ def choose_device(name: str = "auto") -> torch.device:
         device = torch.device(name)
     except RuntimeError:
         device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise RejoinderError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    if device is None or device.type not in ("cpu", "cuda", "mps"):
+        raise RejoinderError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    if device.type == "mps":
+        if not torch.backends.mps.is_available() or int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise RejoinderError("mps needs a Mac with a GPU, and a single process. Pass --device cpu.")
+        return torch.device("mps", 0)
     if device.type == "cuda":
         index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
         if index >= torch.cuda.device_count():
@@ -38,10 +42,17 @@ def choose_device(name: str = "auto") -> torch.device:
     return device
 
 
+def in_float64(values: torch.Tensor) -> torch.Tensor:
+    """Apple's GPUs have no float64, so from one of those it comes back on the CPU."""
+    return (values.cpu() if values.is_mps else values).double()
+
+
 def indices_on(device: torch.device, *arrays: np.ndarray) -> list[torch.Tensor]:
     """As int64 tensors, in one copy."""
     joined = torch.from_numpy(np.concatenate([array.ravel() for array in arrays], dtype=np.int64))
-    parts = joined.to(device, non_blocking=True).split_with_sizes([array.size for array in arrays])
+    parts = joined.to(device, non_blocking=device.type == "cuda").split_with_sizes(
+        [array.size for array in arrays]
+    )
     return [
         part if array.ndim == 1 else part.view(array.shape) for part, array in zip(parts, arrays, strict=True)
     ]
@@ -52,7 +63,7 @@ def has_bfloat16(kind: str) -> bool:
     """Whether the hardware multiplies bfloat16 itself; emulating it is slower than float32."""
     if kind == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return kind == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def precision_for(rows: int, precision: str = "auto") -> str:
@@ -75,7 +86,7 @@ def mixed_precision(device: torch.device, precision: str = "auto") -> Iterator[N
 
 def product_type(weight: torch.Tensor) -> torch.dtype:
     """The type in which `weight` is multiplied here and now."""
-    kind = "cpu" if weight.is_cpu else "cuda"
+    kind = "cpu" if weight.is_cpu else weight.device.type
     lowered = weight.dtype is torch.float32 and torch.is_autocast_enabled(kind)
     return torch.bfloat16 if lowered and torch.get_autocast_dtype(kind) is torch.bfloat16 else weight.dtype
 

@@ -37,8 +37,9 @@ class CorpusSettings:
     """Join a speaker's consecutive turns in transcripts, tables and chat logs, unless their labels differ."""
     drop_punctuation: bool = False
     """Keep only words."""
-    swap_items: bool = False
-    """Deal or No Deal: add copies of each training dialogue in which books, hats and balls change places."""
+    augment: bool = False
+    """Deal or No Deal: add copies of each training dialogue in which books, hats and balls change places,
+    and copies with other values, from which only the picks are learnt."""
     held_out_share: float = 0.1
     """The share that goes to validation, and again to test, where the corpus gives no splits."""
     split_seed: int = 0

@@ -169,7 +169,7 @@ class Model:
             return []
         backward = backward or (self._backward if decoding.rerank else None)
         random, context = np.random.default_rng(seed), self.context(histories, listed(acts))
-        noise = torch.from_numpy(random.random(len(context))).to(context.device)
+        noise = torch.from_numpy(random.random(len(context)).astype(np.float32)).to(context.device)
         with mixed_precision(context.device, precision_for(len(context))):
             context = choose_labels(self.policy, context, noise if decoding.decode == "sample" else None)
             texts = self.vocabulary.texts(generate(self.policy, context, decoding, random, backward))

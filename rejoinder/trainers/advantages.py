@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rejoinder.runtime import ranks
+from rejoinder.runtime.devices import in_float64
 
 
 def discounted(rewards: Tensor, discount: float) -> Tensor:
@@ -24,12 +25,12 @@ def leave_one_out(returns: Tensor, mask: Tensor, group: int | None = None) -> Te
     No episode enters its own baseline, so the gradient stays unbiased.
     """
     steps = torch.arange(returns.shape[1], device=returns.device)
-    held = returns.gather(1, torch.minimum(steps, (mask.sum(1, keepdim=True) - 1).clamp(min=0))).double()
+    held = in_float64(returns.gather(1, torch.minimum(steps, (mask.sum(1, keepdim=True) - 1).clamp(min=0))))
     if group is None:
         sums, count = ranks.total(held.sum(0)), ranks.total(steps.new_tensor(len(held))).item()
     else:
         sums, count = held.unflatten(0, (-1, group)).sum(1).repeat_interleave(group, 0), group
-    return ((sums - held) / (count - 1)).to(returns.dtype) * mask
+    return ((sums - held) / (count - 1)).to(returns.dtype).to(mask.device) * mask
 
 
 def generalised(rewards: Tensor, values: Tensor, mask: Tensor, discount: float, decay: float) -> Tensor:
@@ -40,20 +41,24 @@ def generalised(rewards: Tensor, values: Tensor, mask: Tensor, discount: float, 
 
 def spread(values: Tensor, mask: Tensor) -> Tensor:
     """The root mean square over all ranks."""
-    squares, count = ranks.total(torch.stack([(values * mask).double().square().sum(), mask.sum()]))
+    squares, count = ranks.total(
+        torch.stack([in_float64(values * mask).square().sum(), in_float64(mask.sum())])
+    )
     return (squares / count.clamp(min=1)).sqrt()
 
 
-def unit(advantages: Tensor, returns: Tensor, mask: Tensor, kl_weight: float) -> Tensor:
+def unit(advantages: Tensor, returns: Tensor, mask: Tensor, kl_weight: float) -> float:
     """What to divide advantages by, for a spread of 1. Rounding noise in the returns or in the KL is not
     blown up; since that floor grows with the weights, only their ratios matter."""
     noise = 1e-4 * spread(returns, mask) + 0.05 * kl_weight
-    return torch.maximum(spread(advantages, mask), noise).clamp(min=1e-35)
+    return torch.maximum(spread(advantages, mask), noise).clamp(min=1e-35).item()
 
 
 def explained_variance(values: Tensor, returns: Tensor, mask: Tensor) -> float | None:
     """1 - Var(returns - values) / Var(returns), over all ranks; None where the returns are all equal."""
-    both = torch.stack([returns - values, returns])[:, mask].double()
-    sums, squares, count = ranks.total(torch.stack([both.sum(1), both.square().sum(1), mask.sum().expand(2)]))
+    both = in_float64(torch.stack([returns - values, returns])[:, mask])
+    sums, squares, count = ranks.total(
+        torch.stack([both.sum(1), both.square().sum(1), both.new_full((2,), both.shape[1])])
+    )
     left, whole = (squares / count - (sums / count).square()).tolist()
     return 1 - left / whole if whole > 1e-10 * squares[1].item() / count[1].item() else None

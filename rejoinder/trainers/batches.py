@@ -24,11 +24,13 @@ class BatchSampler:
         self, examples: Examples, turns: np.ndarray, tokens: int, slots: int, seed: int, choices: bool = False
     ) -> None:
         """With `choices`, a batch also holds its speakers' private choices, as further replies."""
-        self.choices = choices
+        self.choices, self.mean_tokens = choices, float(examples.sizes[turns].mean() + 1)
+        self._learnt = np.isin(np.arange(len(examples.sizes)), turns)
+        if choices and examples.chosen:
+            turns = np.union1d(turns, list(examples.chosen))  # a choice is learnt even if its talk is not
         self.examples, self.turns, self.slots, self.seed = examples, turns, slots, seed
         self.batches = min(len(turns), max(1, round((examples.sizes[turns] + 1).sum() / tokens)))
         """In one epoch."""
-        self.mean_tokens = float(examples.sizes[turns].mean() + 1)
         self._singletons = np.flatnonzero(examples.counts() == 1)
         self._singletons = self._singletons[self._singletons > END]
         self._epoch, self._order, self._ends = -1, turns, turns
@@ -50,8 +52,9 @@ class BatchSampler:
         # Shared out by tokens, since every rank waits for the slowest.
         ends = np.cumsum(self.examples.sizes[turns] + 1)
         own = turns[(ends - 1) * ranks.count() // ends[-1] == ranks.rank()]
-        context, replies = self.examples.batch(own if len(own) else turns[:1], self.slots)
-        if self.choices and (choices := self.examples.choices(own, self.slots)):
+        taken = own if len(own) else turns[:1]
+        context, replies = self.examples.batch(taken[self._learnt[taken]], self.slots)
+        if self.choices and (choices := self.examples.choices(taken, self.slots)):
             context = Context.cat([context, *[choices.context] * CHOICE_WEIGHT]).shared()
             replies = Utterances.cat([replies, *[choices.replies] * CHOICE_WEIGHT])
         if not isinstance(self.examples.vocabulary, WordVocabulary):

@@ -271,7 +271,7 @@ class PolicyGradientTrainer(Trainer):
         else:
             returns = experience.action_values + discounted(shaping, 1)
 
-        def scale_of(values: Tensor) -> Tensor | float:
+        def scale_of(values: Tensor) -> float:
             return unit(values, returns, mask, self.kl.value) if settings.normalise else 1.0
 
         baseline = torch.zeros_like(returns)

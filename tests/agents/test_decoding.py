@@ -56,6 +56,32 @@ def test_reshaping_equals_the_textbook(decoding):
         np.testing.assert_allclose(after, expected / expected.sum(), atol=1e-5)
 
 
+@pytest.mark.parametrize("cutoffs", [(), (40, 300)])
+@pytest.mark.parametrize(
+    "cut", [{"top_k": 25}, {"top_p": 0.9}, {"top_k": 90, "top_p": 0.8, "temperature": 0.8}, {"top_k": 5000}]
+)
+@torch.no_grad()
+def test_truncated_samples_from_a_large_vocabulary_follow_its_sorted_distribution(cutoffs, cut):
+    from rejoinder.agents.recurrent.embedding import Embedding
+    from rejoinder.agents.recurrent.softmax import AdaptiveSoftmax
+
+    torch.manual_seed(0)
+    output, features, decoding = (
+        AdaptiveSoftmax(Embedding(1000, 8, cutoffs)),
+        torch.randn(1, 8),
+        Decoding(**cut),
+    )
+    output.set_prior(1 / torch.arange(1.0, 1001))
+    first = torch.zeros(30_000, dtype=torch.bool)
+    expected = output.dense(features, first[:1], decoding)[0].exp().double() * len(first)
+    seen = output.sample(
+        features.expand(len(first), -1), first, decoding, torch.rand(len(first), 2)
+    ).bincount(minlength=1000)
+    often = expected > 5
+    assert not seen[expected == 0].any()
+    assert chisquare(seen[often], expected[often] * seen[often].sum() / expected[often].sum()).pvalue > 1e-3
+
+
 def test_a_nucleus_wider_than_the_first_guess_is_found():
     from rejoinder.agents.recurrent.embedding import Embedding
     from rejoinder.agents.recurrent.softmax import AdaptiveSoftmax

@@ -97,8 +97,14 @@ def test_both_sides_write_replies_of_the_corpus_mean_length(load, decoding):
 def test_the_wide_benchmark_runs(monkeypatch, capsys):
     monkeypatch.setattr("benchmarks.runner.keep_freed_memory", lambda: None)
     monkeypatch.setattr(wide, "LONG", 10)
-    assert wide.main(["networks", "environments", "--quick", "--size", "tiny"]) == 0
-    assert "Token-v0: reset" in capsys.readouterr().out
+    assert (
+        wide.main(["networks", "environments", "tasks", "servers", "readers", "--quick", "--size", "tiny"])
+        == 0
+    )
+    out = capsys.readouterr().out
+    assert all(
+        text in out for text in ("Token-v0: reset", "transformer", "Looking ahead", "dealornodeal.txt")
+    )
 
 
 def test_a_failing_job_fails_the_run_but_not_the_other_jobs(monkeypatch, tmp_path, capsys):

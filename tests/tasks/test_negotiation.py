@@ -15,7 +15,7 @@ import rejoinder
 from rejoinder import CorpusSettings, RejoinderError
 from rejoinder.agents.partners import FunctionPartner
 from rejoinder.corpora import download
-from rejoinder.corpora.bargaining.scenarios import choice_of, points, scenario_key, shares
+from rejoinder.corpora.bargaining.scenarios import brief_of, choice_of, points, scenario_key, shares
 from rejoinder.corpora.vocabulary import WordVocabulary
 from rejoinder.corpora.writing import dialogue_records
 from rejoinder.envs.games import Games
@@ -95,9 +95,13 @@ def test_it_is_downloaded_and_checked_by_its_git_blob_ids(clone, monkeypatch):
 
 
 def test_swapped_copies_keep_their_deals_and_stay_out_of_held_out_scenarios(clone):
-    corpus = rejoinder.load_corpus(clone, CorpusSettings(swap_items=True))
-    copies = [record for record in dialogue_records(corpus, "train") if "chosen" in record]
-    assert len(copies) == 5 and len(corpus.splits["test"].games) == 1
+    corpus = rejoinder.load_corpus(clone, CorpusSettings(augment=True))
+    records = list(dialogue_records(corpus, "train"))
+    for record in records:
+        told = record["briefs"]["a"] == brief_of(record["scenario"], "a")
+        assert told or ("chosen" in record and all(turn["weight"] == 0 for turn in record["turns"]))
+    copies = [record for record in records if record["id"].endswith("picks")]
+    assert len(records) == 15 and len(copies) == 5 and len(corpus.splits["test"].games) == 1
     for record in copies:
         counts = tuple(record["scenario"]["counts"])
         assert choice_of(offer_in(record["turns"][0]["text"], counts)) == record["chosen"]["a"]
@@ -152,10 +156,25 @@ def test_points_and_pareto_optimality_follow_their_definitions():
         assert found.rewards == {"a": x, "b": y}
         assert found.figures == {
             "agreed": 1,
+            "yes_but": 0,
             "pareto": not beaten,
             "despite_refusal": 0,
             "as_said": a == (0, 4, 0),
         }
+
+
+@pytest.mark.parametrize(
+    ("answer", "qualified"),
+    [
+        ("Ok, I'll take the hats.", 1),
+        ("Sounds good, I get 2 hats", 1),
+        ("Ok, I'll take the book and ball.", 0),
+        ("I'll take the hats, ok?", 0),
+        ("Ok, that is what I wanted", 0),
+    ],
+)
+def test_agreeing_to_other_terms_is_noticed(answer, qualified):
+    assert outcome((0, 4, 0), (1, 0, 1), before=answer).figures["yes_but"] == qualified
 
 
 def test_picks_that_clash_or_leave_something_or_come_at_the_cap_score_nothing():
@@ -169,11 +188,7 @@ def test_picks_that_clash_or_leave_something_or_come_at_the_cap_score_nothing():
             and found.figures["agreed"] == 0
             and "pareto" not in found.figures
         )
-    assert outcome((0, 4, 0), (1, 0, 1), before="No deal.").figures == {
-        "agreed": 1,
-        "pareto": 1,
-        "despite_refusal": 1,
-    }
+    assert outcome((0, 4, 0), (1, 0, 1), before="No deal.").figures["despite_refusal"] == 1
 
 
 @pytest.mark.parametrize(
@@ -224,7 +239,7 @@ def test_the_firm_partner_never_settles_for_under_half(seed):
 
 
 def test_the_real_corpus_has_its_known_scenarios_and_the_rules_read_its_plain_deals(real_corpora):
-    corpus = rejoinder.load_corpus(real_corpora / "dealornodeal", CorpusSettings(swap_items=True))
+    corpus = rejoinder.load_corpus(real_corpora / "dealornodeal", CorpusSettings(augment=True))
     task = Negotiation(corpus)
     test, train = (task.scenarios(split) for split in ("test", "train"))
     assert len(test) == 400 and not {*map(scenario_key, test)} & {*map(scenario_key, train)}

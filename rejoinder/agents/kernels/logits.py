@@ -53,31 +53,107 @@ def backward(
 
 @kernel
 def draw(part: int, parts: int, logits: Array, scale: float32, noise: Array, out: Array) -> None:
-    """Inverts the cumulative distribution: first over blocks, whose sums vectorise, and then inside one."""
+    """Inverts the cumulative distribution."""
     blocks = -(-logits.shape[1] // BLOCK)
     weights, sums = np.zeros(blocks * BLOCK, float32), np.empty(blocks, float32)
     grid = weights.reshape(blocks, BLOCK)
     start, stop = part_of(len(logits), part, parts)
     for i in range(start, stop):
-        top, total = largest(logits[i]), 0.0
-        for j in range(logits.shape[1]):
-            weights[j] = exp((to_float32(logits[i, j]) - top) * scale)
-        for block in range(blocks):
-            mass = ZERO
-            for j in range(BLOCK):
-                mass += grid[block, j]
-            sums[block] = mass
-            total += float(mass)
-        block, left = _reach(sums, (1.0 - noise[i]) * total)
-        out[i] = block * BLOCK + _reach(grid[block], left)[0]
+        _weigh(logits[i], scale, weights)
+        out[i] = _drawn(grid, sums, ZERO, noise[i])
 
 
 @inlined
-def _reach(weights: Array, target: float) -> tuple[int, float]:
-    """The entry at which the running sum reaches `target`, and what is left for it. Never one of weight 0."""
+def _weigh(logits: Array, scale: float32, weights: Array) -> float32:
+    """Fills the start of `weights`, and returns their sum."""
+    top, total = largest(logits), ZERO
+    for j in range(len(logits)):
+        weights[j] = exp((to_float32(logits[j]) - top) * scale)
+        total += weights[j]
+    return total
+
+
+@inlined
+def _drawn(grid: Array, sums: Array, bar: float32, noise: float) -> int:
+    """Among the weights above `bar`: first a block, since their sums vectorise, and then an entry of it."""
+    total = 0.0
+    for block in range(len(grid)):
+        mass = ZERO
+        for j in range(BLOCK):
+            mass += grid[block, j] if grid[block, j] > bar else ZERO
+        sums[block] = mass
+        total += float(mass)
+    block, left = _reach(sums, ZERO, (1.0 - noise) * total)
+    return block * BLOCK + _reach(grid[block], bar, left)[0]
+
+
+@kernel
+def redraw(
+    part: int,
+    parts: int,
+    logits: Array,
+    edges: Array,
+    masses: Array,
+    scale: float32,
+    top_k: int,
+    top_p: float32,
+    noise: Array,
+    tokens: Array,
+) -> None:
+    """Replaces each of `tokens` that top-k and top-p cut off. The softmax of the logits between two `edges`
+    has the probability in `masses` [rows, clusters]."""
+    blocks = -(-logits.shape[1] // BLOCK)
+    weights, sums = np.zeros(blocks * BLOCK, float32), np.empty(blocks, float32)
+    start, stop = part_of(len(logits), part, parts)
+    for i in range(start, stop):
+        for cluster in range(masses.shape[1]):
+            own = weights[edges[cluster] : edges[cluster + 1]]
+            factor = masses[i, cluster] / _weigh(logits[i, edges[cluster] : edges[cluster + 1]], scale, own)
+            for j in range(len(own)):
+                own[j] *= factor
+        bar, most = ZERO, top_p
+        if top_k and top_p < 1:
+            bar = _bar(weights, ZERO, top_k, float32(np.inf))
+            most *= _above(weights, bar)[1]
+        drawn, most = weights[tokens[i]], most if top_p < 1 else float32(np.inf)
+        count, mass = _above(weights, drawn)
+        if count >= (top_k or len(weights)) or mass >= most:
+            bar = _bar(weights, max(bar, drawn), top_k or len(weights), most)
+            tokens[i] = _drawn(weights.reshape(blocks, BLOCK), sums, bar, noise[i])
+
+
+@inlined
+def _above(weights: Array, bar: float32) -> tuple[int, float32]:
+    count, mass = ZERO, ZERO
+    for j in range(len(weights)):
+        count += ONE if weights[j] > bar else ZERO
+        mass += weights[j] if weights[j] > bar else ZERO
+    return int(count), mass
+
+
+@inlined
+def _bar(weights: Array, low: float32, top_k: int, most: float32) -> float32:
+    """A value at or above `low` that just the kept weights exceed: those with fewer than `top_k`, and less
+    than `most` in all, above them. It bisects the logarithm, which is quicker than sorting."""
+    high, least, between = float32(1.01), 0, len(weights)
+    while between - least > 1:
+        middle = float32(np.sqrt(float(max(low, float32(1e-37))) * float(high)))
+        if not low < middle < high:
+            break
+        count, mass = _above(weights, middle)
+        if count < top_k and mass < most:
+            high, least = middle, count
+        else:
+            low, between = middle, count
+    return low
+
+
+@inlined
+def _reach(weights: Array, bar: float32, target: float) -> tuple[int, float]:
+    """The entry at which the running sum reaches `target`, and what is left for it; of those over `bar`."""
     found, left = 0, target
     for j in range(len(weights)):
-        if weights[j] > 0:
+        if weights[j] > bar:
             found, left = j, target
             target -= weights[j]
             if target <= 0:

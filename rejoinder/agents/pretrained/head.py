@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from rejoinder.agents.choices import draw, pick
+from rejoinder.agents.choices import pick
 from rejoinder.agents.softmax import NEVER, Softmax
 from rejoinder.corpora.utterances import END
 from rejoinder.errors import RejoinderError
@@ -68,9 +68,8 @@ class Head(Softmax):
         return torch.cat(parts)
 
     def sample(self, features: Tensor, first: Tensor, decoding: Decoding, noise: Tensor) -> Tensor:
-        if decoding.truncates or decoding.shortlist:
-            return self.ours[super().sample(features, first, decoding, noise)]
-        return self.ours[draw(self._logits(features, first), noise[:, 0], decoding.temperature)]
+        self._limit(decoding)
+        return self.ours[self._drawn(self._logits(features, first), decoding, noise)]
 
     def _candidates(
         self, features: Tensor, first: Tensor, so_far: Tensor, beams: int

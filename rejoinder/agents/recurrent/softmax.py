@@ -4,7 +4,8 @@ It is an exact distribution, and every method here is exact: sampling draws a cl
 and search opens a cluster only when its whole probability could beat what it has.
 """
 
-from itertools import repeat
+from dataclasses import replace
+from itertools import accumulate, repeat
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from rejoinder.agents.choices import draw, likeliest, pick, tempering, top
 from rejoinder.agents.products import linear
 from rejoinder.agents.recurrent.embedding import Embedding
 from rejoinder.agents.softmax import NEVER, Softmax, banned
+from rejoinder.agents.truncation import redrawn, surely_kept
 from rejoinder.runtime.devices import cached_for_weights
 from rejoinder.settings.decoding import Decoding
 
@@ -102,16 +104,39 @@ class AdaptiveSoftmax(Softmax):
         return head + self.embedding.by_cluster(clusters, torch.zeros_like(head), rare, features, tokens)
 
     def sample(self, features: Tensor, first: Tensor, decoding: Decoding, noise: Tensor) -> Tensor:
-        if decoding.truncates:
-            return super().sample(features, first, decoding, noise)
-
         def rare(tail: int, features: Tensor, noise: Tensor) -> Tensor:
             logits = self._listed(tail, self._tail(tail, features), decoding)
             return draw(logits, noise, decoding.temperature) + self.embedding.edges[tail]
 
-        entries = draw(self._tempered_head(features, first, decoding), noise[:, 0], decoding.temperature)
+        head = self._tempered_head(
+            features, first, replace(decoding, top_k=0, top_p=1.0) if decoding.truncates else decoding
+        )
+        if head.shape[1] <= self.head_words:
+            return self._drawn(head, decoding, noise)
+        entries = draw(head, noise[:, 0], decoding.temperature)
         clusters = (entries - (self.head_words - 1)).clamp_(min=0)
-        return self.embedding.by_cluster(clusters, entries, rare, features, noise[:, 1])
+        tokens = self.embedding.by_cluster(clusters, entries, rare, features, noise[:, 1])
+        return self._truncated(features, head, decoding, tokens, noise) if decoding.truncates else tokens
+
+    def _truncated(
+        self, features: Tensor, head: Tensor, decoding: Decoding, tokens: Tensor, noise: Tensor
+    ) -> Tensor:
+        """Opens the clusters only for the rows whose tokens might be cut off."""
+        chances = (head.to(self.tail_bias.dtype) / decoding.temperature).softmax(1)
+        common, rare = chances.tensor_split([self.head_words], 1)
+        # A GPU would have to wait to learn which rows those are.
+        rows = (~surely_kept(common, rare, tokens, decoding)).nonzero()[:, 0] if head.is_cpu else slice(None)
+        if len(unsure := features[rows]):
+            tails = [
+                self._listed(tail, self._tail(tail, unsure), decoding) for tail in self.tails[: rare.shape[1]]
+            ]
+            parts, masses = (
+                [head[rows, : self.head_words], *tails],
+                torch.cat([common[rows].sum(1, True), rare[rows]], 1),
+            )
+            edges = [0, *accumulate(part.shape[1] for part in parts)]
+            tokens[rows] = redrawn(torch.cat(parts, 1), edges, masses, decoding, tokens[rows], noise[rows])
+        return tokens
 
     def _candidates(
         self, features: Tensor, first: Tensor, so_far: Tensor, beams: int

@@ -55,6 +55,16 @@ def points(values: Sequence[int], share: Sequence[int]) -> int:
     return sum(value * count for value, count in zip(values, share, strict=True))
 
 
+@cache
+def valuations(counts: Share) -> list[Share]:
+    """Every way to value the items that gives full marks for all of them."""
+    return [
+        each
+        for each in product(range(FULL_MARKS + 1), repeat=len(ITEMS))
+        if points(each, counts) == FULL_MARKS
+    ]
+
+
 def negotiation(
     scenario: Scenario, turns: Sequence[Turn], deal: Share | None, name: str, split: str | None
 ) -> Dialogue:

@@ -9,7 +9,6 @@ from itertools import combinations, product
 from typing import TypeVar
 
 from rejoinder.corpora.bargaining.scenarios import (
-    FULL_MARKS,
     ITEMS,
     SELECTION,
     SIDES,
@@ -21,6 +20,7 @@ from rejoinder.corpora.bargaining.scenarios import (
     rest_of,
     scenario_of,
     shares,
+    valuations,
 )
 from rejoinder.corpora.dialogue import Dialogue, Turn
 
@@ -36,8 +36,7 @@ MOST_OFFERS = 6
 def scenarios() -> Iterator[Scenario]:
     """All that the rules allow: 5 to 7 items, each of use to somebody, and one of use to both."""
     for counts in (counts for counts in product(range(1, 5), repeat=3) if 5 <= sum(counts) <= 7):
-        values = [each for each in product(range(11), repeat=3) if points(each, counts) == FULL_MARKS]
-        for first, second in combinations(values, 2):
+        for first, second in combinations(valuations(counts), 2):
             if all(map(max, first, second)) and any(map(min, first, second)):
                 yield scenario_of(counts, first, second)
 

@@ -3,17 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import permutations
 from typing import NamedTuple
+from zlib import crc32
 
 from rejoinder.corpora.bargaining.scenarios import (
     ITEMS,
+    SIDES,
     Scenario,
     Share,
+    brief_of,
     negotiation,
     rest_of,
     scenario_key,
     scenario_of,
+    valuations,
 )
 from rejoinder.corpora.dialogue import SPLIT_SPELLINGS, Dialogue, Turn
 from rejoinder.corpora.files import File
@@ -26,7 +31,7 @@ _LINE = re.compile(
     r"<input>((?:\s+\d\d?){6})\s+</input>\s*<dialogue>(.*)</dialogue>\s*<output>([^/]*)</output>\s*"
     r"<partner_input>((?:\s+\d\d?){6})\s+</partner_input>"
 )
-_SIDES = {"YOU": "a", "THEM": "b"}
+_SPEAKERS = {"YOU": "a", "THEM": "b"}
 _ITEM = re.compile(r"\b(?:basket ?|base)?(book|hat|ball)(?=s?\b)")
 
 
@@ -79,11 +84,29 @@ def read(files: Sequence[File], settings: CorpusSettings, report: Report) -> Ite
     held_out = {scenario_key(game.scenario) for _, split, game in games if split != "train"}
     for name, split, game in games:
         yield game.dialogue(name, split)
-        orders = list(permutations(range(len(ITEMS))))[1:] if settings.swap_items and split == "train" else []
-        for number, copy in enumerate(map(game.swapped, orders), 1):
+        if not (settings.augment and split == "train"):
+            continue
+        for number, copy in enumerate(map(game.swapped, permutations(range(len(ITEMS))))):
             if scenario_key(copy.scenario) not in held_out:
-                report.note("added", "dialogues", "copies with the items exchanged", f"dialogue {name}")
-                yield copy.dialogue(f"{name}/{number}", split)
+                for dialogue in _copies(copy, f"{name}/{number}", talk=number > 0):
+                    report.note("added", "dialogues", "copies with other items or values", f"dialogue {name}")
+                    yield dialogue
+
+
+def _copies(game: _Game, name: str, talk: bool) -> Iterator[Dialogue]:
+    """A copy that teaches the talk, and one that teaches the picks. The second has other values in its
+    briefs, or a model would learn to pick what it wanted in place of what was agreed."""
+    whole = game.dialogue(name, "train")
+    if talk:
+        yield replace(whole, game={key: value for key, value in whole.game.items() if key != "chosen"})
+    if game.deal and (options := valuations(game.counts)):
+        other = scenario_of(
+            game.counts, *(options[crc32(f"{side}{name}".encode()) % len(options)] for side in SIDES)
+        )
+        heard = tuple(replace(turn, trainable=False) for turn in whole.turns)
+        yield replace(
+            whole, id=f"{name}/picks", turns=heard, briefs={side: brief_of(other, side) for side in SIDES}
+        )
 
 
 def _games(file: File, report: Report) -> Iterator[tuple[int, _Game]]:
@@ -104,10 +127,10 @@ def _parsed(line: str, place: str) -> _Game:
         raise RejoinderError(f"{place}: expected <input>, <dialogue>, <output> and <partner_input>.")
     own, other = (tuple(map(int, match[part].split())) for part in (1, 4))
     said = [turn.strip().partition(":") for turn in match[2].split("<eos>")]
-    if any(who not in _SIDES for who, _, _ in said):
+    if any(who not in _SPEAKERS for who, _, _ in said):
         raise RejoinderError(f"{place}: every turn must begin with YOU: or THEM:.")
     taken, counts = tuple(map(int, re.findall(r"item\d=(\d{1,2})", match[3]))), own[::2]
     if counts != other[::2] or (taken and (len(taken) != 6 or rest_of(counts, taken[:3]) != taken[3:])):
         raise RejoinderError(f"{place}: the two sides' items do not add up to what is on the table.")
-    turns = tuple((_SIDES[who], text.strip()) for who, _, text in said)
+    turns = tuple((_SPEAKERS[who], text.strip()) for who, _, text in said)
     return _Game(counts, own[1::2], other[1::2], turns, taken[:3] or None)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 from zlib import crc32
 
 from rejoinder.corpora.bargaining.scenarios import (
@@ -22,7 +23,7 @@ from rejoinder.corpora.bargaining.scenarios import (
 from rejoinder.corpora.bargaining.synthetic import spelled
 from rejoinder.corpora.corpus import Corpus
 from rejoinder.envs.task import Outcome, Task, Turn
-from rejoinder.envs.tasks.offers import assents, deal_in, is_selection, offer_in, refuses
+from rejoinder.envs.tasks.offers import assents, deal_in, is_selection, offer_in, qualifies, refuses
 
 
 class Negotiation(Task):
@@ -72,12 +73,16 @@ class Negotiation(Task):
         taken, ended = {side: shares(counts)[chosen[side]] for side in SIDES}, self.finished(scenario, turns)
         agreed = ended and taken["b"] == rest_of(counts, taken["a"])
         rewards = {side: points(scenario["values"][side], taken[side]) * agreed for side in SIDES}
-        figures = {"agreed": int(agreed)}
+        texts = [turn.text for turn in turns]
+        figures = {
+            "agreed": int(agreed),
+            "yes_but": int(any(qualifies(text, before, counts) for before, text in pairwise(texts))),
+        }
         if agreed:
             figures["pareto"] = int((rewards["a"], rewards["b"]) in _pareto_front(counts, first, second))
             # The picks alone decide, so they can add up although the last word was "no deal".
             figures["despite_refusal"] = int(any(refuses(turn.text) for turn in turns[-2:-1]))
-        if ended and (said := deal_in([turn.text for turn in turns], counts)) is not None:
+        if ended and (said := deal_in(texts, counts)) is not None:
             figures["as_said"] = int(agreed and taken[turns[0].speaker] == said)
         return Outcome(rewards, figures)
 

@@ -28,6 +28,7 @@ _REFUSAL = re.compile(r"n't\b|\b(?:no|nope|nah|not|dont|cant|cannot|sorry)\b")
 _ASSENT = re.compile(
     r"\b(?:deal|ok|okay|k|yes|yeah|yep|sure|fine|good|great|works|agreed?|alright|perfect|done|thanks)\b"
 )
+_YES = re.compile(r"\W*(?:(?:that|sounds|it's|its|well|oh|ah)\W+(?:a )?)?" + _ASSENT.pattern)
 
 Claim = tuple[int | None, int | None, int]
 """Whose it is to be, 0 for the speaker's; the item, or None for the rest; and how many."""
@@ -38,7 +39,7 @@ def is_selection(text: str) -> bool:
 
 
 def names_items(text: str) -> bool:
-    return bool(re.search(rf"{'|'.join(ITEMS)}|\b(?:rest|everything|each|all)\b", text.lower()))
+    return bool(re.search(rf"\b(?:{_ITEM.pattern}|rest|everything|each|all)\b", text.lower()))
 
 
 def refuses(text: str) -> bool:
@@ -47,6 +48,14 @@ def refuses(text: str) -> bool:
 
 def assents(text: str) -> bool:
     return bool(_ASSENT.search(text.lower())) and not names_items(text) and not refuses(text)
+
+
+def qualifies(text: str, before: str, counts: Share) -> bool:
+    """Whether a turn begins by agreeing, and then names terms that are not plainly those offered."""
+    if not (_YES.match(text.lower()) and names_items(text)):
+        return False
+    offer, own = offer_in(before, counts), offer_in(text, counts)
+    return offer is None or own != rest_of(counts, offer)
 
 
 @lru_cache(maxsize=1 << 14)
