@@ -107,7 +107,7 @@ class Corpus:
     """What loads it again: a built-in name, "hf:NAME" or an absolute path. Data that was passed
     from Python has a description in angle brackets."""
     fingerprint: str
-    """Changes with the tokens, labels, briefs, games, replies and splits, but not when the files move."""
+    """Changes with the tokens, labels, briefs, choices, replies and splits, but not when the files move."""
     words: Sequence[str]
     """Every distinct token of every split."""
     label_names: Mapping[str, tuple[str, ...]]

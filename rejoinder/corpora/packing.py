@@ -212,11 +212,11 @@ def _fingerprint(
         for values in (*layout, *split.labels.values()):
             digest.update(len(values).to_bytes(8))
             digest.update(values.data)
-        # Briefs, games and context-only turns count only where there are some, as stored models expect.
+        # Briefs, choices and context-only turns count only where there are some, as stored models expect.
         if split.brief_ids is not None and split.brief_ids.any():
             digest.update(json.dumps(split.brief_table).encode() + split.brief_ids.tobytes())
         if split.trainable is not None and not split.trainable.all():
             digest.update(split.trainable.tobytes())
-        if split.games:
+        if any(game.get("chosen") for game in split.games):
             digest.update(json.dumps(split.games).encode())
     return digest.hexdigest()[:32]

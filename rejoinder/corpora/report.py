@@ -41,6 +41,10 @@ class Report:
         if place and len(note.examples) < _EXAMPLES and place not in note.examples:
             note.examples.append(place)
 
+    def skip_row(self, reason: str, place: str) -> None:
+        """Without the folders in `place`: a report is cached, and its corpus may move."""
+        self.skip("rows", reason, place.rpartition("/")[2])
+
     def summary(self) -> str:
         """How the files were read and what was done to them, in a few sentences for a message."""
         formats = [f"Read as {', '.join(self.formats)}."] if self.formats else []

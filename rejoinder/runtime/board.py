@@ -29,6 +29,8 @@ LAYOUT = {
     "Is it learning?": [
         "reward/total",
         "validation/reward",
+        "validation_role/",
+        "validation_task/",
         "reward_weighted/",
         "reward_raw/",
         "validation/accuracy",

@@ -27,7 +27,7 @@ SHOWN = 4
 
 
 def validation_games(
-    policy: Policy, env: GameEnv, partners: int, settings: TrainSettings, most: int = GAMES
+    policy: Policy, env: GameEnv, partners: int, settings: TrainSettings, most: int | None = None
 ) -> list[Rollout]:
     """Against each of the environment's first `partners`, at the task's temperature. The scenarios and the
     randomness are the same at every call."""
@@ -36,7 +36,7 @@ def validation_games(
     )
     scenarios, rollouts = env.task.scenarios("validation"), []
     order = cycle(random_for("validation scenarios").permutation(len(scenarios)))
-    env = env.resized(max(1, min(most, policy.batch_rows, 4 * len(scenarios)) // max(1, partners)))
+    env = env.resized(max(1, min(most or GAMES, policy.batch_rows, 4 * len(scenarios)) // max(1, partners)))
     for index in range(max(1, partners)):
         options = {"scenarios": [scenarios[place] for place in islice(order, env.count)]}
         env.reset(

@@ -19,6 +19,14 @@ SMALLER = {
     "sweep": f"{TRAIN} --seeds 0 --rank-by perplexity --pairs 20",
     "evaluate": "--runs 1 --pairs 20 --openers 5",
 }
+IN_TASKS = {
+    "run": "--set tuned.steps=2 --set tuned.prompts=2 --set evaluate.games=4 --max-tokens 4"
+    + "".join(
+        f" --set {stage}.{each}" for stage in ("pretrained", "stranger") for each in ("steps=2", "width=32")
+    ),
+    "evaluate": "--games 4",
+    "simulate": "--seed 1",
+}
 
 
 def blocks(page, language):
@@ -30,6 +38,7 @@ def folder(finished_run, tmp_path, monkeypatch):
     """What the pages take for granted."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("rejoinder.jobs.train.REFERENCES", 20)
+    monkeypatch.setattr("rejoinder.trainers.game_guard.GAMES", 16)
     shutil.copytree(finished_run, "runs/demo")
     for name in ("pretrained", "polite", "sweep"):
         shutil.copytree(finished_run / "pretrained", f"runs/{name}")
@@ -46,7 +55,7 @@ def fill_in_sheets():
 
 
 @pytest.mark.parametrize(
-    "page", ["../README", "training", "rewards", "evaluation", "sweeps", "reports", "tensorboard"]
+    "page", ["../README", "training", "rewards", "evaluation", "sweeps", "reports", "tensorboard", "tasks"]
 )
 def test_every_command_on_the_page_runs(cli, folder, page):
     lines = [
@@ -65,8 +74,11 @@ def test_every_command_on_the_page_runs(cli, folder, page):
             fill_in_sheets()
         if words[:2] == ["ratings", "export"]:
             words += ["--per-act", "2"]
-        result = cli(*words, *SMALLER.get(words[0], "").split(), stdin="Hello.\n")
+        smaller = SMALLER | (IN_TASKS if page == "tasks" else {})
+        result = cli(*words, *smaller.get(words[0], "").split(), stdin="Hello.\n")
         assert result.status == 0, (words, result.err)
+    for code in blocks("docs/tasks.md", "python") if page == "tasks" else ():
+        exec(code, {})
 
 
 def test_the_python_page_runs(tmp_path, monkeypatch, capsys):

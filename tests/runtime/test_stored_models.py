@@ -52,7 +52,7 @@ def test_runs_interrupted_under_format_2_go_on_from_their_checkpoints(cli, tmp_p
         result, out = cli(*command.split()), command.split()[-1]
         assert result.status == 0, result.err
         assert list(read_curves(Path(out))["loss/supervised"]) == [3, 4]
-        assert rejoinder.load_model(out).card.format == 3
+        assert rejoinder.load_model(out).card.format == 4
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,9 @@ def _games(file: File, report: Report) -> Iterator[tuple[int, _Game]]:
             continue
         if awaited[game := _parsed(line.strip(), file.line(number))]:
             awaited[game] -= 1
-            report.note("folded", "lines", "the same negotiation from its other side", file.line(number))
+            report.note(
+                "folded", "lines", "the same negotiation from its other side", f"{file.name}, line {number}"
+            )
         else:
             awaited[game.mirrored()] += 1
             yield number, game

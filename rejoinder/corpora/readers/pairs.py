@@ -8,7 +8,7 @@ from rejoinder.corpora.readers import fields
 from rejoinder.corpora.readers.fields import Columns, Record, first, first_key, scalar
 from rejoinder.corpora.readers.messages import message, messages_in, text_of
 from rejoinder.corpora.readers.roles import Message, conversation
-from rejoinder.corpora.readers.rows import Spellings
+from rejoinder.corpora.readers.spellings import Spellings
 from rejoinder.corpora.report import Report
 from rejoinder.settings.corpus import CorpusSettings
 
@@ -27,7 +27,7 @@ def read(
         response = first_key(record, columns.text)
         if not response or fields.is_bad(record, settings.label, columns.verdicts):
             reason = "marked as a bad reply" if response else "no text"
-            report.skip("rows", reason, place.rpartition("/")[2])
+            report.skip_row(reason, place)
             continue
         prompt = _prompt(record, columns, place, settings, report)
         reply = messages_in(record, response, place, settings, report)

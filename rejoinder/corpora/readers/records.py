@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from numbers import Real
 from typing import Any
 
 from rejoinder.corpora.dialogue import GAME_FIELDS, Dialogue, Turn, split_named
@@ -158,15 +157,15 @@ def _dialogue(
 
 
 def _game(record: Record, place: str) -> dict[str, Any]:
-    game = {name: record[name] for name in GAME_FIELDS if record.get(name) not in (None, {})}
-    game = game and json.loads(json.dumps(game, default=str))  # a table's cell may hold a date
-    for name, kind, what in (("chosen", str, "a text"), ("rewards", Real, "a number")):
-        values = game.get(name, {})
-        if not isinstance(values, dict) or not all(
-            isinstance(value, kind | None) for value in values.values()
-        ):
-            raise RejoinderError(f'{place}: "{name}" must give {what} for each speaker.')
-    return game
+    """Other files use these names for other things, so all but the scenario count only as objects."""
+    game = {
+        name: record[name]
+        for name in GAME_FIELDS
+        if name in record and (name == "scenario" or isinstance(record[name], dict))
+    }
+    if not all(isinstance(text, str | None) for text in game.get("chosen", {}).values()):
+        raise RejoinderError(f'{place}: "chosen" must give a text for each speaker.')
+    return game and json.loads(json.dumps(game, default=str))  # a table's cell may hold a date
 
 
 def _with_columns(

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,34 +9,14 @@ from itertools import pairwise
 
 from rejoinder.corpora.dialogue import Dialogue, Turn, split_named
 from rejoinder.corpora.readers import fields
-from rejoinder.corpora.readers.dailydialog import ACTS, EMOTIONS
 from rejoinder.corpora.readers.fields import Columns, Record, first, scalar
 from rejoinder.corpora.readers.messages import message, text_of
 from rejoinder.corpora.readers.roles import Message, conversation, role_of
+from rejoinder.corpora.readers.spellings import Spellings
 from rejoinder.corpora.readers.trees import Post, branches
 from rejoinder.corpora.report import Report
 from rejoinder.errors import RejoinderError
 from rejoinder.settings.corpus import CorpusSettings
-
-
-class Spellings(dict[tuple[str, str | None], str | None]):
-    """By kind and name. Names that differ only in case, width or a final stop are one label or speaker."""
-
-    def __init__(self) -> None:
-        usual = (("act", ACTS), ("emotion", EMOTIONS))
-        self._first = {(kind, name): name for kind, names in usual for name in names}
-
-    def __missing__(self, key: tuple[str, str | None]) -> str | None:
-        name = unicodedata.normalize("NFKC", key[1] or "")
-        self[key] = self._first.setdefault((key[0], name.lower().removesuffix(".") or name), name) or None
-        return self[key]
-
-    def labels(self, record: Record, columns: Columns) -> dict[str, str]:
-        labels = {}
-        for kind, key in columns.labels.items():
-            if key in record and (name := self[kind, scalar(record[key])]):
-                labels[kind] = name
-        return labels
 
 
 @dataclass(slots=True)
@@ -98,7 +77,7 @@ def _entries(
         if "toolcallid" in record and role != "assistant":
             role = "tool"
         if not (text or columns.parent):
-            report.skip("rows", "no text", f"{table} {number}".rpartition("/")[2])
+            report.skip_row("no text", f"{table} {number}")
             continue
         judged = columns.verdicts or "refusal" in record
         trainable = not (judged and fields.is_bad(record, settings.label, columns.verdicts))

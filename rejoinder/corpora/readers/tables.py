@@ -45,6 +45,6 @@ def _rows(sheet: Sheet, report: Report) -> Iterator[tuple[int, Record]]:
                 "Text that holds the delimiter must be in quotation marks."
             )
         if cells == header:
-            report.skip("rows", "the header again", f"{sheet.place} {number}".rpartition("/")[2])
+            report.skip_row("the header again", f"{sheet.place} {number}")
         else:
             yield number, {key: cell for key, cell in zip(keys, cells, strict=False) if key and cell}
