@@ -1,5 +1,6 @@
-"""Get a partner to say a secret word, without saying it yourself. It needs no corpus: see docs/tasks.md."""
+"""Get a partner to pick a secret word, without saying it. It needs no corpus: see docs/tasks.md."""
 
+import random
 import re
 
 from rejoinder import Outcome, Task
@@ -15,24 +16,27 @@ tooth hair eye winter summer night football tennis chess music dream""".split() 
 
 
 class SecretWord(Task):
-    """The hinter gives one hint. Both win if the guesser then says the word."""
+    """The hinter gives one hint, and the guesser picks one of six words."""
 
     roles = ("hinter", "guesser")
-    max_turns = 2
+    max_turns = 1
     temperature = 0.7
 
     def scenarios(self, split):
-        held_out = {"validation": WORDS[0::5], "test": WORDS[1::5]}
-        return held_out.get(split, [word for place, word in enumerate(WORDS) if place % 5 > 1])
+        fifths = {"train": (0, 1, 2), "validation": (3,), "test": (4,)}[split]
+        words, draw = [word for at, word in enumerate(WORDS) if at % 5 in fifths], random.Random(0)
+        return [draw.sample(words, 6) for _ in range(200)]  # the first word is the secret
 
     def brief(self, scenario, role):
         if role == "guesser":
-            return "The user describes something. Say what it is, in one word."
-        return f"Give a short definition of the word '{scenario}', without using that word."
+            return "Say in one word what the user describes."
+        return f"Give a short definition of the word '{scenario[0]}', without using that word."
+
+    def choices(self, scenario, role):
+        return sorted(scenario) if role == "guesser" else []
 
     def outcome(self, scenario, turns, chosen):
-        hint, guess = (turn.text.lower() for turn in turns)
         # Spelling it out, or saying only its start, is saying it.
-        told = scenario[:4] in re.sub("[^a-z]", "", hint)
-        won = not told and bool(re.search(rf"\b{scenario}s?\b", guess))
-        return Outcome({"hinter": won - 0.1 * told, "guesser": won}, {"success": won, "told": told})
+        told = scenario[0][:4] in re.sub("[^a-z]", "", turns[0].text.lower())
+        won = chosen["guesser"] == scenario[0] and not told
+        return Outcome({"hinter": won, "guesser": won}, {"success": won, "told": told})

@@ -94,7 +94,7 @@ def test_a_mistake_is_explained_before_anything_is_written(
 def test_every_recipe_is_valid_at_every_size(name, size):
     stages = load_recipe(name, size, {"seed": 5}, {}).stages
     assert (stages[0].name, stages[-1].name) == ("pretrained", "tuned")
-    assert {stage.settings.seed for stage in stages} == {5}
+    assert {stage.settings.seed - stage.seed_offset for stage in stages} == {5}
 
 
 def test_a_run_leaves_models_results_and_logs(finished_run):

@@ -108,7 +108,7 @@ def test_a_partner_with_another_vocabulary_is_heard_word_for_word():
     partner.vocabulary = WordVocabulary(["un", "deux", "trois", "quatre", "cinq", "six", "blue", "sept"])
     mixture = text_mixture(VOCABULARY, spy=lambda history, reply: heard.append(history))
     env = DialogueEnv(
-        mixture, openers("red"), 1, 4, turns=2, rule="none", partner=PolicyPartner(partner, GREEDY)
+        mixture, openers("red"), 1, 4, turns=2, rule="none", partners=[PolicyPartner(partner, GREEDY)]
     )
     env.reset()
     observation = env.step(VOCABULARY.encode(["blue"]))[0]
@@ -123,10 +123,10 @@ def test_a_partner_with_another_vocabulary_is_heard_word_for_word():
 
 def test_a_partners_dull_turn_ends_the_dialogue_and_a_faulty_partner_is_named():
     mixture = text_mixture(VOCABULARY, none=lambda history, reply: 0)
-    env = DialogueEnv(mixture, openers("red"), 1, 4, partner=FunctionPartner(lambda history: "I see."))
+    env = DialogueEnv(mixture, openers("red"), 1, 4, partners=[FunctionPartner(lambda history: "I see.")])
     env.reset()
     assert env.step(VOCABULARY.encode(["blue"]))[4]["stop"].tolist() == [Stop.DULL]
-    env = DialogueEnv(mixture, openers("red"), 1, 4, partner=FunctionPartner(lambda history: None))
+    env = DialogueEnv(mixture, openers("red"), 1, 4, partners=[FunctionPartner(lambda history: None)])
     env.reset()
     with pytest.raises(rejoinder.RejoinderError, match="partner must return text"):
         env.step(VOCABULARY.encode(["blue"]))

@@ -6,6 +6,7 @@ from rejoinder import RejoinderError
 from rejoinder.evaluation.ranking import has_a_winner, measuring, objectives, ranked, ranking_rows
 from rejoinder.experiments.sweep_grid import points, read_axes
 from rejoinder.settings.sweep import SweepSettings
+from rejoinder.settings.train import TrainSettings
 
 KEYS = ["control_any", "perplexity"]
 
@@ -93,7 +94,10 @@ def test_a_mixture_wins_only_if_its_interval_clears_the_starting_models(interval
 def test_a_reward_can_be_ranked_by():
     asked = ("length(target=3)", "reuse", "length")
     assert objectives(asked, "token", False) == ["reward/length", "reuse", "reward/length-2"]
-    assert measuring(["reward/length"], SweepSettings(rank_by=asked)).reward == ("length(target=3)", "length")
+    assert measuring(["reward/length"], SweepSettings(rank_by=asked), TrainSettings()).reward == (
+        "length(target=3)",
+        "length",
+    )
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=8))
@@ -114,5 +118,5 @@ def test_nothing_beats_the_first_mixture_outright(figures):
     ],
 )
 def test_only_what_is_ranked_is_measured_and_only_on_validation(keys, measure, beam):
-    settings = measuring(keys, SweepSettings())
+    settings = measuring(keys, SweepSettings(), TrainSettings())
     assert (settings.split, settings.measure, settings.beam) == ("validation", measure, beam)

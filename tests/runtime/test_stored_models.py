@@ -77,8 +77,8 @@ def test_a_truncated_or_missing_file_is_named(copy, name):
 
 
 def test_a_newer_format_asks_for_an_upgrade(copy):
-    (copy / "model.json").write_text(json.dumps({"format": 4}))
-    with pytest.raises(RejoinderError, match=r"format version 4.*Upgrade"):
+    (copy / "model.json").write_text(json.dumps({"format": 5}))
+    with pytest.raises(RejoinderError, match=r"format version 5.*Upgrade"):
         rejoinder.load_model(copy)
 
 

@@ -116,6 +116,7 @@ class TransformerPolicy(Policy):
             length, rows = state["length"], torch.arange(len(token), device=token.device)
             if self._cache is None or (state["cache"] != self._cache[0]).any():
                 state = self._with_cache(state)
+            assert self._cache is not None
             cache, width = self._cache[1], int(length.max()) + 1
             codes, nodes = (
                 F.pad(state[name], (0, width - state[name].shape[1])) for name in ("codes", "nodes")
