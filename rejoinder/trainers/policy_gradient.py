@@ -63,6 +63,8 @@ class Experience:
     """The same under the policy, from the first scoring."""
     advantages: Tensor | None = None
     """[episodes, steps]"""
+    unit: float = 1.0
+    """What they were divided by."""
     critic_loss: Losses | None = None
     explained_variance: float | None = None
     """Of the returns, by the learned baseline."""
@@ -99,6 +101,9 @@ class PolicyGradientTrainer(Trainer):
             else held_out
         )
         self.past_selves = torch.nn.ModuleList(past_selves)
+        alone = env.span == "token" and settings.chosen_baseline == "group" and not settings.mixer
+        self.by_groups = alone and 1 < settings.micro_batches <= env.count // ranks.count()
+        """Whether each micro-batch holds whole groups, whose baselines depend on nothing else."""
         self.batches = self.critic = self.adversaries = None
         if train and settings.supervised:
             seed = seed_for(self.seed, "tune")
@@ -146,6 +151,8 @@ class PolicyGradientTrainer(Trainer):
         epochs = settings.ppo_epochs if settings.algorithm == "ppo" else 1
         for epoch in range(epochs):
             losses = self.learner.step(self.losses(experience, step * epochs + epoch), rate_scale)
+        if self.by_groups and experience.advantages is not None:  # only now is its scale known
+            losses["policy"] = -ranks.total(experience.advantages.sum()).item() / self.env.episodes
         if self.critic and experience.critic_loss:
             losses |= self.critic.step([experience.critic_loss])
         assert experience.sampled is not None
@@ -188,10 +195,11 @@ class PolicyGradientTrainer(Trainer):
             random = random_for(self.seed, "samples", step)
             rollout, forced = collect(self.sampler, env, decoding, random, mixer_tokens(step, settings))
             context, replies = rollout.context, rollout.replies
-            parts, copied = (
-                split_rows(len(replies), settings.micro_batches),
-                Utterances(replies.tokens, forced).mask,
-            )
+            size, copied = env.group if self.by_groups else 1, Utterances(replies.tokens, forced).mask
+            parts = [
+                slice(part.start * size, part.stop * size)
+                for part in split_rows(len(replies) // size, settings.micro_batches)
+            ]
             chosen = replies.mask & ~copied
             reference = torch.cat([self.reference.log_probs(context[p], replies[p], decoding) for p in parts])
             experience = Experience(rollout, parts, copied, chosen, reference.where(chosen, 0))
@@ -211,7 +219,7 @@ class PolicyGradientTrainer(Trainer):
                     random,
                 )
             # Advantages need every part's scores. A single part gets them from the pass that it trains on.
-            if len(parts) > 1:
+            if len(parts) > 1 and not self.by_groups:
                 self._add_advantages(experience, [self._scored(experience, rows)[1:] for rows in parts])
         return experience
 
@@ -237,7 +245,9 @@ class PolicyGradientTrainer(Trainer):
     def _policy_loss(self, experience: Experience, rows: slice) -> dict[str, Tensor]:
         settings, rollout, episodes = self.settings, experience.rollout, self.env.episodes
         scores, log_probs, features = self._scored(experience, rows)
-        if experience.advantages is None:
+        if self.by_groups:
+            self._add_groups(experience, rows, log_probs.detach())
+        elif experience.advantages is None:
             self._add_advantages(experience, [(log_probs.detach(), features)])
         assert experience.advantages is not None and experience.sampled is not None
         # At the first scoring the ratio is exactly 1, and its gradient is the log-probability's: REINFORCE.
@@ -256,6 +266,20 @@ class PolicyGradientTrainer(Trainer):
                 -(scores.log_probs() if copied.any() else log_probs).where(copied, 0).sum() / episodes
             )
         return losses
+
+    @torch.no_grad()
+    def _add_groups(self, experience: Experience, rows: slice, log_probs: Tensor) -> None:
+        """These rows' advantages need no others', but for the spread that divides them all. So the earlier
+        parts' gradient is corrected as that becomes known, which saves a pass over every part."""
+        sampled, before = (
+            experience.reference.clone() if experience.sampled is None else experience.sampled,
+            experience.unit,
+        )
+        sampled[rows] = log_probs
+        self._add_advantages(experience, [(sampled, None)])
+        for weight in self.learner.weights:
+            if weight.grad is not None:
+                weight.grad *= before / experience.unit
 
     @torch.no_grad()
     def _add_advantages(self, experience: Experience, scored: list[tuple[Tensor, Any]]) -> None:
@@ -292,7 +316,8 @@ class PolicyGradientTrainer(Trainer):
             advantages = generalised(rewards, baseline, mask, discount, settings.gae_lambda)
         else:
             advantages = (returns - baseline) * mask
-        experience.advantages = advantages / scale_of(advantages)
+        experience.unit = scale_of(advantages)
+        experience.advantages = advantages / experience.unit
 
     def review(self, step: int) -> Review:
         review = self.validator.review(step)

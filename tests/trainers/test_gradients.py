@@ -139,7 +139,7 @@ def weights_after_two_updates(function=reward, **settings):
     [{}, {"algorithm": "ppo"}, {"completions": 2}, {"env": "dialogue", "turns": 3, "algorithm": "ppo"}],
     ids=str,
 )
-@pytest.mark.parametrize("parts", [3, 1000])
+@pytest.mark.parametrize("parts", [2, 3, 1000])
 def test_micro_batches_give_the_same_update(settings, parts):
     settings = settings | {"kl": 0.3, "supervised": 0.5, "supervised_tokens": 40}
     whole, split = (weights_after_two_updates(**settings, micro_batches=count) for count in (1, parts))
