@@ -87,15 +87,18 @@ def run(
         say_json(results)
     else:
         say("", comparison(results, brief=True), "", f"The full report is {folder / REPORT}. Next:")
-        task = _task_option(results["job"]["settings"].get("task"))
+        task = f" --task {quoted(name)}" if (name := results["job"]["settings"].get("task")) else ""
         say(f"  rejoinder chat {models[-1]}{task}", f"  rejoinder simulate {models[-1]}{task} --dialogues 3")
         say(f"  rejoinder evaluate {' '.join(models)}{task}", f"  tensorboard --logdir {quoted(folder)}")
     if results["failures"]:
         raise Collapsed("\n".join(results["failures"]))
 
 
-def _task_option(task: str | None) -> str:
-    return f" --task {quoted(task)}" if task else ""
+def _as_trained(settings: TrainSettings, start: Path) -> str:
+    """The options with which `evaluate` plays the task from the side that was learnt."""
+    partner = next(iter(settings.partner), start if settings.role or settings.past_selves else None)
+    options = {"task": settings.task, "role": settings.role, "partner": partner} if settings.task else {}
+    return "".join(f" --{name} {quoted(value)}" for name, value in options.items() if value)
 
 
 def pretrain(
@@ -157,14 +160,14 @@ def train(
         )
         return say(
             f"Saved a model for each seed in {out}. Next:",
-            f"  rejoinder evaluate {quoted(model)} {folders}{_task_option(settings.task)}",
+            f"  rejoinder evaluate {quoted(model)} {folders}{_as_trained(settings, model)}",
         )
     tuned = train(
         model, out, settings, corpus=corpus, reading=typed(reading), device=device, overwrite=overwrite
     )
     say(f"Saved {out}, from update {tuned.card.steps_kept} of {settings.steps}. Next:")
     say(
-        f"  rejoinder evaluate {quoted(model)} {quoted(out)}{_task_option(settings.task)}",
+        f"  rejoinder evaluate {quoted(model)} {quoted(out)}{_as_trained(settings, model)}",
         f"  tensorboard --logdir {quoted(out)}",
     )
 

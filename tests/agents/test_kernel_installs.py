@@ -38,11 +38,13 @@ settings = r.PretrainSettings(width=70, steps=3, batch_tokens=200, max_tokens=4,
 r.pretrain("starter", sys.argv[1], settings)
 """
 
-NORM = """
+GRADIENT = """
 import torch
-from rejoinder.agents.recurrent.layers import Norm
+from rejoinder.agents.choices import pick
 
-print(Norm(2)(torch.tensor([[-5.0, 5]]))[0, 1].item())
+logits = torch.zeros(1, 2, requires_grad=True)
+pick(logits, torch.tensor([0])).sum().backward()
+print(2 * logits.grad[0, 0].item())
 """
 
 
@@ -82,17 +84,17 @@ def test_a_run_that_compiles_and_one_that_loads_the_cache_give_identical_weights
 
 
 def test_a_change_to_a_helper_in_another_file_reaches_a_cached_kernel(installed):
-    assert float(python(NORM)) == pytest.approx(1)
+    assert float(python(GRADIENT)) == pytest.approx(1)
     assert list(installed.glob("__pycache__/*.nbc"))
     helpers = installed / "scalars.py"
     helpers.write_text(
         helpers.read_text().replace("lambda array, value: value", "lambda array, value: -value")
     )
-    assert float(python(NORM)) == pytest.approx(-1)
+    assert float(python(GRADIENT)) == pytest.approx(-1)
 
 
 def test_kernels_run_where_no_cache_can_be_written(installed, tmp_path):
     # Files where the folders would go, because permissions do not stop root.
     for path in (installed / "__pycache__", home := tmp_path / "home"):
         path.touch()
-    assert float(python(NORM, HOME=home, XDG_CACHE_HOME=home)) == pytest.approx(1)
+    assert float(python(GRADIENT, HOME=home, XDG_CACHE_HOME=home)) == pytest.approx(1)

@@ -4,10 +4,10 @@ from rejoinder.agents import kernels
 
 def test_every_variant_does_the_same_work_with_its_own_kernels_off():
     calls, names, before = [], set(kernels.NAMES), set(kernels.enabled)
-    variants = {"none": (), "two": ("scan", "norms")}
+    variants = {"none": (), "two": ("scan", "gates")}
     times = benchmark.measure(lambda step: calls.append((step, names - kernels.enabled)), variants, 0)
     assert [len(each) for each in times.values()] == [1, 1]
-    assert (1, set()) in calls and (1, {"scan", "norms"}) in calls
+    assert (1, set()) in calls and (1, {"scan", "gates"}) in calls
     assert kernels.enabled == before
 
 

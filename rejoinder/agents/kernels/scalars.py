@@ -99,23 +99,6 @@ def largest(row: Array) -> float32:
 
 
 @inlined
-def hashed(number: Any) -> uint32:
-    """The finaliser of MurmurHash3."""
-    bits = uint32(number)
-    bits = uint32(uint32(bits ^ (bits >> 16)) * 0x85EBCA6B)
-    bits = uint32(uint32(bits ^ (bits >> 13)) * 0xC2B2AE35)
-    return uint32(bits ^ (bits >> 16))
-
-
-@inlined
-def dropout_row(mask: Array, rate: float, seed: int, row: int) -> None:
-    """Fills `mask` [width] with 0 or 1 / (1 - rate). It is a function of the seed, so it is never stored."""
-    key, bar, kept = hashed(seed + row), uint32(rate * 2**32), float32(1 / (1 - rate))
-    for column in range(len(mask)):
-        mask[column] = kept if hashed(key + column) >= bar else ZERO
-
-
-@inlined
 def part_of(count: int, part: int, parts: int) -> tuple[int, int]:
     """The start and stop of one thread's share of `count` items."""
     return count * part // parts, count * (part + 1) // parts

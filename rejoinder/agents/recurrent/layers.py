@@ -1,16 +1,11 @@
-"""Linear layers, normalisation and dropout over [rows, width], which are quicker on a CPU than PyTorch's."""
-
-from typing import Any
+"""Layers over [rows, width], whose products and dropout are quicker on a CPU than PyTorch's."""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rejoinder.agents import kernels
-from rejoinder.agents.kernels import threads_for
 from rejoinder.agents.products import linear
-from rejoinder.runtime.devices import product_type
 
 
 class AutocastLinear(nn.Linear):
@@ -25,47 +20,15 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias, exact=True)
 
 
-def _rate_and_seed(rate: float, training: bool) -> tuple[float, int]:
-    """The kernels' dropout is a function of a seed, so the backward pass needs no stored mask."""
-    return (float(rate), int(torch.randint(2**32, ()))) if training and rate else (0.0, 0)
-
-
 class Norm(nn.LayerNorm):
-    """Layer normalisation and then dropout. The result may be in the precision of matrix products."""
+    """Layer normalisation, in the weights' precision, and then dropout."""
 
     def __init__(self, width: int, dropout: float = 0.0) -> None:
         super().__init__(width)
         self.rate = dropout
 
     def forward(self, input: Tensor) -> Tensor:
-        gain = self.weight
-        inputs = input.to(gain.dtype)
-        if not (kernels.applies("norms", inputs) and inputs.shape[1:] == gain.shape):
-            return dropout(super().forward(inputs), self.rate * self.training)
-        normalise = _Norm.apply if torch.is_grad_enabled() else _normalised
-        return normalise(inputs, gain, self.bias, _rate_and_seed(self.rate, self.training))
-
-
-def _normalised(inputs: Tensor, gain: Tensor, bias: Tensor, dropout: tuple[float, int]) -> Tensor:
-    out = torch.empty(inputs.shape, dtype=product_type(gain))
-    kernels.norms.forward(threads_for(inputs.numel()), inputs, gain, bias, *dropout, out)
-    return out
-
-
-class _Norm(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, gain: Tensor, bias: Tensor, dropout: tuple[float, int]) -> Tensor:
-        ctx.dropout = dropout
-        ctx.save_for_backward(inputs, gain)
-        return _normalised(inputs, gain, bias, dropout)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, gain = ctx.saved_tensors
-        threads = threads_for(inputs.numel())
-        grad_inputs, grad_affine = inputs.new_empty(inputs.shape), torch.zeros(threads, 2, len(gain))
-        kernels.norms.backward(threads, grads[0], inputs, gain, *ctx.dropout, grad_inputs, grad_affine)
-        return grad_inputs, *grad_affine.sum(0), None
+        return dropout(super().forward(input.to(self.weight.dtype)), self.rate * self.training)
 
 
 def dropout(inputs: Tensor, rate: float) -> Tensor:

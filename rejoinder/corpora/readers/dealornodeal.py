@@ -83,25 +83,31 @@ def read(files: Sequence[File], settings: CorpusSettings, report: Report) -> Ite
     ]
     held_out = {scenario_key(game.scenario) for _, split, game in games if split != "train"}
     for name, split, game in games:
-        yield game.dialogue(name, split)
         if not (settings.augment and split == "train"):
+            yield game.dialogue(name, split)
             continue
-        for number, copy in enumerate(map(game.swapped, permutations(range(len(ITEMS))))):
-            if scenario_key(copy.scenario) not in held_out:
-                for dialogue in _copies(copy, f"{name}/{number}", talk=number > 0):
-                    report.note("added", "dialogues", "copies with other items or values", f"dialogue {name}")
-                    yield dialogue
+        copies = [
+            copy
+            for copy in map(game.swapped, list(permutations(range(len(ITEMS))))[1:])
+            if scenario_key(copy.scenario) not in held_out
+        ]
+        dialogues = [
+            each for number, copy in enumerate([game, *copies]) for each in _apart(copy, f"{name}/{number}")
+        ]
+        report.note(
+            "added", "dialogues", "copies with other items or values", f"dialogue {name}", len(dialogues) - 1
+        )
+        yield from dialogues
 
 
-def _copies(game: _Game, name: str, talk: bool) -> Iterator[Dialogue]:
+def _apart(game: _Game, name: str) -> Iterator[Dialogue]:
     """A copy that teaches the talk, and one that teaches the picks. The second has other values in its
     briefs, or a model would learn to pick what it wanted in place of what was agreed."""
     whole = game.dialogue(name, "train")
-    if talk:
-        yield replace(whole, game={key: value for key, value in whole.game.items() if key != "chosen"})
+    yield replace(whole, game={key: value for key, value in whole.game.items() if key != "chosen"})
     if game.deal and (options := valuations(game.counts)):
         other = scenario_of(
-            game.counts, *(options[crc32(f"{side}{name}".encode()) % len(options)] for side in SIDES)
+            game.counts, *(options[crc32(f"{name}{side}".encode()) % len(options)] for side in SIDES)
         )
         heard = tuple(replace(turn, trainable=False) for turn in whole.turns)
         yield replace(
