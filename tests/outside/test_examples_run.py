@@ -28,6 +28,13 @@ def test_polite(cli, hred, tmp_path):
     assert scores(cli, hred, "polite.py:polite=2", replies, tmp_path) == [2, 2, 0]
 
 
+def test_the_secret_word_is_a_sound_task_and_the_manual_shows_it():
+    found = rejoinder.check_task(f"{EXAMPLES}/secret_word.py:SecretWord")
+    assert found["rewards"]["hinter"] == [0, 1] and found["figures"] == ["success", "told"]
+    source = (EXAMPLES / "secret_word.py").read_text()
+    assert source[source.index("class ") :] in (EXAMPLES.parent / "docs" / "tasks.md").read_text()
+
+
 def test_stable_baselines_raises_the_reward(hred):
     pytest.importorskip("stable_baselines3")
     before, after = load_object(f"{EXAMPLES}/sb3_ppo.py:main")(str(hred), steps=2048)

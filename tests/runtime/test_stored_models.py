@@ -33,13 +33,18 @@ def write_corpus(path, word):
     return path
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_model_of_each_format_opens_and_says_what_it_was_taught(version):
     model = rejoinder.load_model(FORMAT_1.with_name(f"format-{version}"))
     assert model.card.format == version
     replies = [model.reply("Tea or coffee?", act, Decoding("greedy")) for act in ("inform", "question")]
     assert replies == ["I like tea.", "Is it hot?"]
     assert not torch.equal(model.supervised().readout.weight, model.policy.readout.weight)
+
+
+def test_a_model_of_format_4_keeps_its_role_and_games():
+    card = rejoinder.load_model(FORMAT_1.with_name("format-4")).card
+    assert card.role == "host" and card.games["After"][0]["chosen"].keys() == {"receiver"}
 
 
 def test_runs_interrupted_under_format_2_go_on_from_their_checkpoints(cli, tmp_path, monkeypatch):
