@@ -25,7 +25,8 @@ def lineage(card: Card) -> dict[str, Any]:
 def over_seeds(entries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """An entry for each setup, with standard deviations under "spread"; none if no setup has two seeds."""
     groups: dict[str, dict[tuple[int, ...], Mapping[str, Any]]] = defaultdict(dict)
-    for entry in entries:
+    # A task's partner may be another seed of a model, but is there to be played against.
+    for entry in (entry for entry in entries if not entry.get("is_partner")):
         groups[entry.get("setup", entry["model"])][tuple(entry.get("seeds", ()))] = entry
     if all(len(group) == 1 for group in groups.values()):
         return []

@@ -92,6 +92,10 @@ def evaluate(
         for figures, more in zip(found, played, strict=True):
             figures.add(more)
     entries = [_entry(*pair, loaded[0], found[0], settings.seed) for pair in zip(loaded, found, strict=True)]
+    for entry, model in zip(entries, loaded, strict=True):
+        entry |= (
+            {"is_partner": True} if isinstance(other, Model) and other.directory == model.directory else {}
+        )
     return result | {"models": entries, "over_seeds": over_seeds(entries)}
 
 

@@ -34,7 +34,7 @@ STYLE: Any = {
     "axes.formatter.useoffset": False,
 }
 TITLES = {
-    "reward/total": "Reward, in training",
+    "reward/total": "Reward a reply, in training",
     "validation/reward": "Reward, on validation",
     "loss/supervised": "Supervised loss",
     "validation/perplexity": "Validation perplexity",
@@ -175,7 +175,7 @@ def front(results: Mapping[str, Any], colours: Sequence[str]) -> list[Figure]:
             across, up = (own[key].get("interval") or (own[key]["low"], own[key]["high"]) for key in pair)
             panel.plot(across, [y, y], [x, x], up, color=colour, linewidth=0.9, alpha=0.6)
             panel.plot(x, y, "s" if own is start else "o", color=colour, markersize=6)
-            panel.annotate(text, (x, y), (4, 4), textcoords="offset points")
+            panel.annotate(text, (x, y), (4, -12 if own is start else 4), textcoords="offset points")
         words = [_label(key, 34) + figure_named(key).arrow for key in pair]
         panel.set(xlabel=words[0], ylabel=words[1])
         panel.margins(0.12)

@@ -237,7 +237,10 @@ def _of_run(directory: Path) -> Section:
                     zip(stages, task["samples"], strict=True)
                 )
             }
-            section.cross_play = cross_play_rows(results)
+            section.cross_play = [
+                [text.replace(", ", ",\N{NO-BREAK SPACE}") for text in row]
+                for row in cross_play_rows(results)
+            ]
         for entry in results["models"]:
             if entry.get("labels_any"):
                 section.confusions[entry["stage"]] = charts.svg(charts.confusion(entry["labels_any"]))

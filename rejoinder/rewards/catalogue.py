@@ -107,6 +107,7 @@ def parse_term(spec: str) -> Term:
         )
     reward = as_reward(REWARDS[name], name, options)
     lines = reward.lines if isinstance(reward, PhraseList) else None
+    name = reward.name if isinstance(reward, OutcomeReward) else name
     return Term(name, weight, reward, standardise, digest(lines) if lines else None)
 
 

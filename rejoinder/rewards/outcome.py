@@ -1,3 +1,4 @@
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import nan
@@ -22,6 +23,12 @@ class OutcomeReward(Reward):
     @property
     def needs(self) -> tuple[str, ...]:
         return ("task",)
+
+    @property
+    def name(self) -> str:
+        """Of its term, since a mixture often holds several."""
+        part = self.figure or "others" * self.others
+        return "outcome" + f"-{re.sub(r'[^A-Za-z0-9_]+', '_', part)}" * bool(part)
 
     def __call__(self, context: Context, replies: Utterances) -> Partial:
         """It applies to no turn by itself: the environment pays it."""

@@ -61,7 +61,7 @@ def test_lone_models_share_a_table_and_their_charts_and_are_told_apart(hred, tmp
         )
     write_report(tmp_path, tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
-    assert page.count('class="models"') == page.count('alt="Reward, in training"') == 1
+    assert page.count('class="models"') == page.count('alt="Reward a reply, in training"') == 1
     assert all(
         text in page for text in ("3/tuned", "30/tuned", "1 × length(target=3)", "1 × length(target=30)")
     )

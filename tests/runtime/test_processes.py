@@ -182,28 +182,32 @@ def test_sigkill_at_random_moments_leaves_the_uninterrupted_weights(forked, tmp_
 
 def test_two_ranks_give_the_update_and_the_dialogues_of_one(tmp_path):
     def jobs(out):
-        train = f"train {tmp_path}/one/first {PLAIN}"
+        train, task = f"train {tmp_path}/one/first {PLAIN}", Path(__file__).parents[1] / "toy_tasks.py"
         return " then ".join(
             [
                 f"{PRETRAIN} --width 64 --dropout 0 --steps 1 --out {out}/first",  # wide enough for Muon
                 f"{train} --reward length --algorithm reinforce --steps 1 --out {out}/token",
                 f"{train} --reward discriminator --discriminator-batch 7 --reward reuse --steps 2"
                 f" --out {out}/rival",
+                f"{PRETRAIN} --policy hred --steps 1 --dropout 0 --out {out}/plain",
+                f"train {tmp_path}/one/plain {PLAIN} --task {task}:Rivals --reward length --steps 1"
+                f" --out {out}/task",
+                f"{train} --reward length --micro-batches 2 --steps 2 --out {out}/parts",
                 f"simulate {tmp_path}/one/first --dialogues 600 --turns 2 --out {out}/dialogues.jsonl",
             ]
         )
 
     finish(start([sys.executable], jobs(tmp_path / "one")))
     first, second = digests(finish(start(ranks_on("--nproc-per-node", 2), jobs(tmp_path / "two"))))
-    assert len(first) == 5
+    assert len(first) == 9
     assert first == second
 
     def weights(path):
         return torch.nn.utils.parameters_to_vector(rejoinder.load_model(tmp_path / path).policy.parameters())
 
     assert (weights("one/first") - weights("two/first")).abs().mean() < 1e-5
-    for name in ("token", "rival"):
-        update = weights(f"one/{name}") - weights("one/first")
+    for name, before in (("token", "first"), ("rival", "first"), ("task", "plain"), ("parts", "first")):
+        update = weights(f"one/{name}") - weights(f"one/{before}")
         assert (weights(f"one/{name}") - weights(f"two/{name}")).abs().mean() < 0.01 * update.abs().mean()
     one, two = ((tmp_path / out / "dialogues.jsonl").read_text().splitlines() for out in ("one", "two"))
     assert [json.loads(line)["id"] for line in two] == [str(number) for number in range(1, 601)]

@@ -31,6 +31,9 @@ def test_the_recipe_leaves_three_models_and_the_stranger_has_its_own_seed(negoti
     assert models["stranger"].fingerprint() not in json.dumps(models["tuned"].card.job)
     results = json.loads((negotiation_run / "results.json").read_text())
     assert Path(results["task"]["partner"]).name == "stranger" and len(results["task"]["cross_play"]) == 9
+    assert not results["over_seeds"]
+    events = b"".join(path.read_bytes() for path in (negotiation_run / "tuned").glob("events.*"))
+    assert all(text in events for text in (b"samples/games", b"(a is told: ", b"(b is told: ", b"a gets "))
     page = (negotiation_run / "report.html").read_text()
     game = results["task"]["samples"][-1][0]
     assert all(
@@ -228,7 +231,7 @@ def test_a_person_plays_and_sees_the_models_brief_only_afterwards(cli, bargainer
         ("train --reward outcome", "in training with --task"),
         (
             "train --task negotiation --reward outcome(figure=agred) --steps 1",
-            "outcome-2 applied to no reply",
+            "outcome-agred applied to no reply",
         ),
         ("simulate --look-ahead 3", "--look-ahead would do nothing"),
         ("simulate toy_tasks:no_picks --task negotiation", "choices=None"),
