@@ -80,8 +80,8 @@ class Negotiation(Task):
         }
         if agreed:
             figures["pareto"] = int((rewards["a"], rewards["b"]) in _pareto_front(counts, first, second))
-            # The picks alone decide, so they can add up although the last word was "no deal".
-            figures["despite_refusal"] = int(any(refuses(turn.text) for turn in turns[-2:-1]))
+        # The picks alone decide, so they can add up although the last word was "no deal".
+        figures["despite_refusal"] = int(agreed and any(map(refuses, texts[-2:-1])))
         if ended and (said := deal_in(texts, counts)) is not None:
             figures["as_said"] = int(agreed and taken[turns[0].speaker] == said)
         return Outcome(rewards, figures)
