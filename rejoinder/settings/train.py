@@ -5,7 +5,18 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le
 
-from rejoinder.settings.base import Count, Positive, Precision, Seed, Settings, Share, Weight, Whole, needing
+from rejoinder.settings.base import (
+    Count,
+    Positive,
+    Precision,
+    Seed,
+    Settings,
+    Share,
+    Weight,
+    Whole,
+    needing,
+    non_defaults,
+)
 from rejoinder.settings.decoding import Decoding, Temperature
 from rejoinder.settings.model import MaxTokens
 
@@ -106,6 +117,8 @@ class TrainSettings(Settings):
     """And its rate."""
     max_perplexity_rise: Positive = 0.5
     """A model whose validation perplexity has risen by more than this share has collapsed."""
+    max_variety_fall: Share = 0.5
+    """So has one whose distinct-2 has fallen by more than this share."""
     on_collapse: Literal["stop", "continue"] = "stop"
     """stop keeps the best healthy checkpoint and fails; continue keeps the last, marked as collapsed."""
     precision: Precision = "auto"
@@ -128,13 +141,12 @@ class TrainSettings(Settings):
         return self.env == "dialogue" or bool(self.task)
 
     def record(self) -> dict[str, Any]:
-        """A setting of tasks appears only where it is used, so that a job of format 3 keeps its name."""
+        """What format 4 added appears only where it is used, so that an earlier job keeps its name."""
         values = super().record() | {
             "partner": list(self.partner) if self.partner[1:] else next(iter(self.partner), None)
         }
-        return {
-            key: value for key, value in values.items() if value or key not in ("task", "role", "past_selves")
-        }
+        unused = {"task", "role", "past_selves", "max_variety_fall"} - non_defaults(self).keys()
+        return {key: value for key, value in values.items() if key not in unused}
 
     @property
     def chosen_baseline(self) -> str:

@@ -27,8 +27,6 @@ from rejoinder.trainers.validation import Validator
 
 REFERENCES, PROMPTS = 1200, 400
 """Perplexity is taken on so many real replies, and the policy answers so many of their contexts."""
-LEAST_VARIETY = 0.5
-"""Distinct-2 may fall to this share of where it began."""
 MOST_SAMENESS = 0.25
 """The share of the commonest reply, or of a label's commonest three words, may rise by this much."""
 PLOTTED_LABELS = 50
@@ -81,7 +79,9 @@ class CollapseGuard(Validator):
     def measure(self, step: int) -> tuple[Review, float | None]:
         health = ranks.first_only(self.health)
         self.first = self.first or health
-        self.faults = diagnose(self.first, health, self.settings.max_perplexity_rise)
+        self.faults = diagnose(
+            self.first, health, self.settings.max_perplexity_rise, self.settings.max_variety_fall
+        )
         self.strikes = self.strikes + 1 if self.faults else 0
         review = Review(stop=self.settings.on_collapse == "stop" and self.strikes >= 2)
         review.scalars = {
@@ -109,11 +109,13 @@ class CollapseGuard(Validator):
         self.first, self.faults, self.strikes = Health(**state["first"]), state["faults"], state["strikes"]
 
 
-def diagnose(first: Health, now: Health, max_perplexity_rise: float) -> list[str]:
+def diagnose(
+    first: Health, now: Health, max_perplexity_rise: float, max_variety_fall: float = 0.5
+) -> list[str]:
     faults = []
     if not now.perplexity <= first.perplexity * (1 + max_perplexity_rise):
         faults.append(f"validation perplexity rose from {first.perplexity:.1f} to {now.perplexity:.4g}")
-    if now.distinct_2 < first.distinct_2 * LEAST_VARIETY:
+    if now.distinct_2 < first.distinct_2 * (1 - max_variety_fall):
         faults.append(f"distinct-2 fell from {first.distinct_2:.3f} to {now.distinct_2:.3f}")
     if now.commonest_share > first.commonest_share + MOST_SAMENESS:
         faults.append(f"{now.commonest_share:.0%} of replies are {now.commonest!r}")
