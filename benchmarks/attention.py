@@ -14,13 +14,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks.baseline import END, START, padded
+from benchmarks.baseline import END, PAD, START, padded
 from benchmarks.peers import installed, precisions
 from benchmarks.report import DEFAULTS, EQUAL
 from benchmarks.supervised import PLAIN, trainer, updates
 from benchmarks.timing import Side, Timing
 from benchmarks.workload import Workload, weights
-from rejoinder.agents.decoding import generate
+from rejoinder.agents.stepping import search_once
 from rejoinder.corpora.context import Context
 from rejoinder.corpora.examples import Batch
 from rejoinder.corpora.utterances import Utterances
@@ -136,8 +136,11 @@ def seq2seq_beam(load: Workload) -> None:
     lengths: dict[str, list[int]] = {}
 
     def ours(name: str, step: int) -> float:
-        with mixed_precision(load.device, load.precision):
-            lengths[name] = generate(policies[name], prompts(step).context, decoding).lengths.tolist()
+        with torch.no_grad(), mixed_precision(load.device, load.precision):
+            # `generate` would search a second time, since no beam ends, and Joey NMT does not.
+            state = policies[name].start(prompts(step).context)
+            found = search_once(policies[name], state, rows, BEAM, steps, 1, repeats=True)[0]
+            lengths[name] = (found[:, 0] != PAD).sum(1).tolist()
         return rows
 
     def theirs(precision: str, step: int) -> float:

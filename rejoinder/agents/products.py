@@ -12,7 +12,7 @@ from rejoinder.agents import kernels
 from rejoinder.agents.kernels import threads_for
 from rejoinder.runtime.devices import cached_for_weights, product_type
 
-FEW_ROWS = 16
+FEW_ROWS, MANY_ROWS = 16, 48
 
 
 @cache
@@ -29,10 +29,27 @@ def _kernel_takes(rows: Tensor, dtype: torch.dtype) -> bool:
     return usable and rows.shape[0] <= _most_rows()
 
 
+def _onednn_takes(rows: Tensor, dtype: torch.dtype) -> bool:
+    """PyTorch multiplies float32 with MKL, which on an AMD CPU has a quarter of the speed of its oneDNN."""
+    usable = dtype is torch.float32 and kernels.applies("products", rows) and _has_onednn()
+    return usable and rows.shape[0] >= MANY_ROWS
+
+
+@cache
+def _has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_f"))
+
+
+def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, by the operator that PyTorch's own compiler uses."""
+    bias = None if bias is None else bias.expand(len(weight)).contiguous()
+    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight.contiguous(), bias, "none", [], "")
+
+
 def _padded(rows: Tensor, dtype: torch.dtype) -> Tensor:
-    """`rows` in `dtype`. oneDNN compiles bfloat16 code for each new shape, and packed batches all differ, so
-    rows of zeros make their number up to a round one."""
-    if dtype is not torch.bfloat16 or not rows.is_cpu:
+    """`rows` in `dtype`. oneDNN compiles code for each new shape, and packed batches all differ, so rows of
+    zeros make their number up to a round one."""
+    if not (rows.is_cpu and (dtype is torch.bfloat16 or _onednn_takes(rows, dtype))):
         return rows.to(dtype)
     return F.pad(rows.to(dtype), (0, 0, 0, -len(rows) % max(8, 1 << max(0, len(rows).bit_length() - 5))))
 
@@ -64,7 +81,8 @@ class Matrix:
         """[rows, in] -> [rows, out], of type `result` or else in the precision of the product."""
         rows, result = inputs.shape[0], result or self.dtype
         if not _kernel_takes(inputs, self.dtype):
-            out = F.linear(_padded(inputs, self.dtype), *self._rounded)
+            multiply = _onednn if _onednn_takes(inputs, self.dtype) else F.linear
+            out = multiply(_padded(inputs, self.dtype), *self._rounded)
             # Shrunk in place, because autograd would not let the caller change a slice.
             return (out if out.shape[0] == rows else out.resize_(rows, self.outputs)).to(result)
         if inputs.shape[1:] != self.weight.shape[1:]:  # the kernel would run past its buffers
@@ -86,6 +104,8 @@ def weight_gradients(
     grad: Tensor, inputs: Tensor, dtype: torch.dtype, biased: bool = False
 ) -> tuple[Tensor, Tensor | None]:
     """The gradients of a product's weight and bias, from its `inputs` and its outputs' `grad`."""
+    if _onednn_takes(grad, dtype) and inputs.dtype is dtype:
+        return _onednn(_padded(grad, dtype).T, _padded(inputs, dtype).T), grad.sum(0) if biased else None
     if not _kernel_takes(grad, dtype):
         grad = _padded(grad, dtype)
         return grad.T @ _padded(inputs, dtype), grad.sum(0) if biased else None
@@ -110,7 +130,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, exact: bo
     result = weight.dtype if exact else None
     if not torch.is_grad_enabled():
         return prepared(weight, bias)(inputs, result)
-    if weight.is_cpu and product_type(weight) is torch.bfloat16:
+    if weight.is_cpu and ((dtype := product_type(weight)) is torch.bfloat16 or _onednn_takes(inputs, dtype)):
         return _Linear.apply(inputs, weight, bias, result)
     out = F.linear(inputs, weight, bias)
     return out.to(weight.dtype) if exact else out
@@ -122,10 +142,11 @@ class _Linear(torch.autograd.Function):
         ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, result: torch.dtype | None
     ) -> Tensor:
         ctx.save_for_backward(inputs, weight)
+        ctx.dtype = product_type(weight)
         return prepared(weight, bias)(inputs, result)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (inputs, weight), wanted, grad = ctx.saved_tensors, ctx.needs_input_grad, grads[0].contiguous()
-        back = Matrix(weight.T, None, torch.bfloat16)(grad, inputs.dtype) if wanted[0] else None
-        return back, *weight_gradients(grad, inputs, torch.bfloat16, wanted[2]), None
+        back = Matrix(weight.T, None, ctx.dtype)(grad, inputs.dtype) if wanted[0] else None
+        return back, *weight_gradients(grad, inputs, ctx.dtype, wanted[2]), None

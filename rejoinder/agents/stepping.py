@@ -111,19 +111,22 @@ def beam_search(
     Repeating oneself can be so likely that no beam ever ends. Such a context is searched again, with each
     pair of tokens allowed only once. A single beam stays plain greedy decoding.
     """
-    tokens, scores = _search(policy, state, contexts, beams, width, wanted, repeats=True)
+    tokens, scores = search_once(policy, state, contexts, beams, width, wanted, repeats=True)
     stuck = (scores[:, 0] <= CUT_OFF).nonzero()[:, 0]
     if len(stuck) and beams > 1:
-        again, better = _search(policy, state.rows(stuck), len(stuck), beams, width, wanted, repeats=False)
+        again, better = search_once(
+            policy, state.rows(stuck), len(stuck), beams, width, wanted, repeats=False
+        )
         found = better[:, 0] > NEVER
         tokens[stuck[found]], scores[stuck[found]] = again[found], better[found]
     tokens = tokens.flatten(0, 1)
     return Utterances(tokens, (tokens != PAD).sum(1).clamp(min=1)), scores
 
 
-def _search(
+def search_once(
     policy: "Policy", state: State, contexts: int, beams: int, width: int, wanted: int, repeats: bool
 ) -> tuple[Tensor, Tensor]:
+    """Tokens [contexts, wanted, width] and their scores. Without `repeats`, no pair of tokens comes twice."""
     device = policy.device
     rows = torch.arange(contexts, device=device)
     best = torch.full((contexts, wanted, width), PAD, device=device)

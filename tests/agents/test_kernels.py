@@ -116,6 +116,15 @@ def test_dropout_is_fair_to_every_row_and_column_and_never_repeats(layer):
     assert torch.allclose(layer.eval()(inputs), inputs)
 
 
+@pytest.mark.parametrize("rows", [47, 48, 131])
+@pytest.mark.parametrize("biased", [False, True])
+def test_float32_products_and_their_gradients_equal_pytorchs(rows, biased):
+    torch.manual_seed(0)
+    inputs, weight, bias = (torch.randn(size, requires_grad=True) for size in ((rows, 66), (70, 33), (70,)))
+    given, leaves = (inputs[:, ::2], weight, bias if biased else None), [inputs, weight, bias][: 2 + biased]
+    assert_near(with_gradients(linear(*given), leaves), with_gradients(F.linear(*given), leaves), "float32")
+
+
 @pytest.mark.parametrize("library", [False, True])
 @pytest.mark.parametrize("given", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(

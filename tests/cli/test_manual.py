@@ -62,10 +62,11 @@ def test_every_command_on_the_page_runs(cli, folder, page):
         line for block in blocks(f"docs/{page}.md", "sh") for line in block.replace("\\\n", "").splitlines()
     ]
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("rejoinder ")]
-    # The demo run is there already, and DailyDialog runs take minutes.
+    # The demo run is there already, and runs on real corpora take minutes.
     commands = [
         words for words in commands if words[-1] != "runs/demo" and "dailydialog" not in " ".join(words)
     ]
+    commands = [words for words in commands if page == "tasks" or "negotiation" not in words]
     assert commands
     if page == "rewards":
         shutil.rmtree("runs/polite")

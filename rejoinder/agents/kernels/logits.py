@@ -118,8 +118,13 @@ def redraw(
         drawn, most = weights[tokens[i]], most if top_p < 1 else float32(np.inf)
         count, mass = _above(weights, drawn)
         if count >= (top_k or len(weights)) or mass >= most:
-            bar = _bar(weights, max(bar, drawn), top_k or len(weights), most)
-            tokens[i] = _drawn(weights.reshape(blocks, BLOCK), sums, bar, noise[i])
+            # Most often all that is kept lies in the first cluster, which is quickly searched.
+            low, searched = max(bar, drawn), -(-edges[1] // BLOCK) * BLOCK
+            bar = _bar(weights[:searched], low, top_k or len(weights), most)
+            if _above(weights[searched:], bar)[0]:
+                bar, searched = _bar(weights, bar, top_k or len(weights), most), len(weights)
+            grid = weights[:searched].reshape(searched // BLOCK, BLOCK)
+            tokens[i] = _drawn(grid, sums[: len(grid)], bar, noise[i])
 
 
 @inlined
