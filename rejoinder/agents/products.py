@@ -43,15 +43,16 @@ def _has_onednn() -> bool:
 def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, by the operator that PyTorch's own compiler uses."""
     bias = None if bias is None else bias.expand(len(weight)).contiguous()
-    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight.contiguous(), bias, "none", [], "")
+    weight = weight if weight.T.is_contiguous() else weight.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight, bias, "none", [], "")
 
 
 def _padded(rows: Tensor, dtype: torch.dtype) -> Tensor:
     """`rows` in `dtype`. oneDNN compiles code for each new shape, and packed batches all differ, so rows of
     zeros make their number up to a round one."""
-    if not (rows.is_cpu and (dtype is torch.bfloat16 or _onednn_takes(rows, dtype))):
-        return rows.to(dtype)
-    return F.pad(rows.to(dtype), (0, 0, 0, -len(rows) % max(8, 1 << max(0, len(rows).bit_length() - 5))))
+    compiled = rows.is_cpu and (dtype is torch.bfloat16 or _onednn_takes(rows, dtype))
+    extra = -len(rows) % max(8, 1 << max(0, len(rows).bit_length() - 5))
+    return F.pad(rows.to(dtype), (0, 0, 0, extra)) if compiled and extra else rows.to(dtype)
 
 
 class Matrix:
@@ -105,7 +106,9 @@ def weight_gradients(
 ) -> tuple[Tensor, Tensor | None]:
     """The gradients of a product's weight and bias, from its `inputs` and its outputs' `grad`."""
     if _onednn_takes(grad, dtype) and inputs.dtype is dtype:
-        return _onednn(_padded(grad, dtype).T, _padded(inputs, dtype).T), grad.sum(0) if biased else None
+        # Only the left operand is copied to be transposed, and `inputs` is the narrower.
+        weight = _onednn(_padded(inputs, dtype).T, _padded(grad, dtype).T).T.contiguous()
+        return weight, grad.sum(0) if biased else None
     if not _kernel_takes(grad, dtype):
         grad = _padded(grad, dtype)
         return grad.T @ _padded(inputs, dtype), grad.sum(0) if biased else None
