@@ -13,6 +13,15 @@ from rejoinder.settings.decoding import Decoding
 RERANKED_ROWS = 128
 """Each beam has its context's last turn scored, and that may be long."""
 
+MANY_ROWS = 128
+
+
+def precision_for(policy: Policy, decoding: Decoding, rows: int, precision: str = "auto") -> str:
+    """With few rows, rounding the weights can cost more than bfloat16 saves. A small search is always in
+    float32, so that other programs find the same reply."""
+    cheap = rows >= MANY_ROWS or (policy.stored_in_bfloat16 and decoding.decode == "sample")
+    return "float32" if precision == "auto" and not cheap else precision
+
 
 def uniform(random: np.random.Generator, rows: int, tokens: int, device: torch.device) -> Tensor:
     """[rows, tokens, 2]: the randomness for sampling `rows` replies."""

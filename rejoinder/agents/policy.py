@@ -31,6 +31,8 @@ class Policy(nn.Module, ABC):
     batch_rows = 2048
     """Decoding holds at most this many rows at once, counting each beam. A costly policy sets fewer, and is
     then validated on fewer examples too."""
+    stored_in_bfloat16 = False
+    """Whether most of its weights need no rounding for bfloat16 products."""
 
     def __init__(self, vocabulary: Vocabulary, labels: Sequence[str] = (), max_tokens: int = 40) -> None:
         super().__init__()

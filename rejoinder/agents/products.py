@@ -24,7 +24,7 @@ def _most_rows() -> float:
     return -1 if "+avx512bf16" not in features else FEW_ROWS if "+amx-bf16" in features else np.inf
 
 
-def _kernel_takes(rows: Tensor, dtype: torch.dtype) -> bool:
+def kernel_takes(rows: Tensor, dtype: torch.dtype) -> bool:
     usable = dtype is torch.bfloat16 and kernels.applies("products", rows, or_bfloat16=True)
     return usable and rows.shape[0] <= _most_rows()
 
@@ -81,7 +81,7 @@ class Matrix:
     def __call__(self, inputs: Tensor, result: torch.dtype | None = None) -> Tensor:
         """[rows, in] -> [rows, out], of type `result` or else in the precision of the product."""
         rows, result = inputs.shape[0], result or self.dtype
-        if not _kernel_takes(inputs, self.dtype):
+        if not kernel_takes(inputs, self.dtype):
             multiply = _onednn if _onednn_takes(inputs, self.dtype) else F.linear
             out = multiply(_padded(inputs, self.dtype), *self._rounded)
             # Shrunk in place, because autograd would not let the caller change a slice.
@@ -109,7 +109,7 @@ def weight_gradients(
         # Only the left operand is copied to be transposed, and `inputs` is the narrower.
         weight = _onednn(_padded(inputs, dtype).T, _padded(grad, dtype).T).T.contiguous()
         return weight, grad.sum(0) if biased else None
-    if not _kernel_takes(grad, dtype):
+    if not kernel_takes(grad, dtype):
         grad = _padded(grad, dtype)
         return grad.T @ _padded(inputs, dtype), grad.sum(0) if biased else None
     weight, bias = torch.empty(grad.shape[1], inputs.shape[1]), torch.zeros(grad.shape[1] * biased)
@@ -121,7 +121,7 @@ def weight_gradients(
 
 def batched(left: Tensor, right: Tensor) -> Tensor:
     """`torch.bmm` without gradients."""
-    if len(left) > 1 or not _kernel_takes(left[0], left.dtype):
+    if len(left) > 1 or not kernel_takes(left[0], left.dtype):
         return left @ right
     if left.is_contiguous():
         return Matrix(right[0].T, None, left.dtype)(left[0])[None]

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from rejoinder.agents.decoding import precision_for
 from rejoinder.agents.partners import FunctionPartner
 from rejoinder.cli.output import note, read_line, say
 from rejoinder.envs.games import Games, outcome_text
 from rejoinder.envs.task import Task
 from rejoinder.jobs.games import decoding_for, open_task, seated
-from rejoinder.runtime.devices import mixed_precision, precision_for
+from rejoinder.runtime.devices import mixed_precision
 from rejoinder.settings.play import PlaySettings
 from rejoinder.storage.model import load_model
 from rejoinder.storage.provenance import ModelCorpus
@@ -71,15 +72,13 @@ def play_with_person(
     model, random = load_model(path, device), np.random.default_rng(seed)
     task = open_task(str(settings.task), ModelCorpus(model, corpus, reading))
     role, scenarios = task.role(settings.role), task.scenarios("test")
-    agent = seated(task, model, None, settings, decoding_for(task, decoding))[role]
+    agent = seated(task, model, None, settings, how := decoding_for(task, decoding))[role]
     own = [other for other in task.roles if other != role]
     if (rules := inspect.getdoc(task.task)) != inspect.getdoc(Task):
         note(textwrap.fill(" ".join(str(rules).split()), 100))
     note("/quit leaves.")
-    with (
-        suppress(_Left),
-        mixed_precision(model.policy.device, precision_for(settings.look_ahead * settings.playouts)),
-    ):
+    precision = precision_for(model.policy, how, settings.look_ahead * settings.playouts)
+    with suppress(_Left), mixed_precision(model.policy.device, precision):
         while True:
             games = Games(
                 task, [scenarios[random.integers(len(scenarios))]], model.vocabulary, model.policy.device

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from rejoinder.agents.decoding import precision_for
 from rejoinder.agents.partners import script_of
 from rejoinder.corpora.cleaning import label_key
 from rejoinder.corpora.tokeniser import tokenise
@@ -17,7 +18,7 @@ from rejoinder.rewards.catalogue import parse_terms
 from rejoinder.rewards.mixture import Mixture
 from rejoinder.runtime import ranks
 from rejoinder.runtime.arguments import checks_arguments, listed
-from rejoinder.runtime.devices import choose_device, mixed_precision, precision_for
+from rejoinder.runtime.devices import choose_device, mixed_precision
 from rejoinder.runtime.seeds import random_for
 from rejoinder.runtime.terminal import log, progress
 from rejoinder.settings.decoding import SAMPLE, Decoding, DecodingOptions, options_of
@@ -90,7 +91,8 @@ def _games(
     decoding: DecodingOptions,
 ) -> Job:
     model, scenarios = source.model, task.scenarios(settings.split)
-    players = seated(task, model, other, settings, decoding_for(task, decoding), settings.partner_prompt)
+    how = decoding_for(task, decoding)
+    players = seated(task, model, other, settings, how, settings.partner_prompt)
     count, order = (
         settings.dialogues or len(scenarios),
         list(evenly(scenarios, len(scenarios), settings.seed)),
@@ -105,7 +107,7 @@ def _games(
             model,
             players,
             (settings.seed, numbers.start),
-            precision_for(count, settings.precision),
+            precision_for(model.policy, how, count, settings.precision),
             mixture,
         )
 
@@ -140,7 +142,8 @@ def _dialogues(
             random_for(settings.seed, "dialogues", numbers.start),
         )
         # Decided by the whole job, so that a dialogue is the same whichever rank plays it.
-        with mixed_precision(model.policy.device, precision_for(count, settings.precision)):
+        precision = precision_for(model.policy, decoding, count, settings.precision)
+        with mixed_precision(model.policy.device, precision):
             records = scored_dialogues(model, speakers, mixture, texts, settings.turns, rule, random)
         for record in records:  # the model is the assistant
             said = [turn["text"] for turn in record["turns"]]

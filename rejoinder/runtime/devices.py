@@ -15,8 +15,6 @@ from rejoinder.errors import RejoinderError
 
 T = TypeVar("T")
 
-MANY_ROWS = 128
-
 _cache: ContextVar[dict[Hashable, tuple["_Watcher", Any]] | None] = ContextVar("cache", default=None)
 
 
@@ -64,11 +62,6 @@ def has_bfloat16(kind: str) -> bool:
     if kind == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return kind == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-def precision_for(rows: int, precision: str = "auto") -> str:
-    """For decoding so many rows. With few, rounding the weights can cost more than bfloat16 saves."""
-    return "float32" if precision == "auto" and rows < MANY_ROWS else precision
 
 
 @contextmanager

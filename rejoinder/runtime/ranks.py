@@ -55,12 +55,33 @@ def dealt(costs: Sequence[float]) -> list[int]:
     return owners
 
 
-def pooled(tensors: list[Tensor], owners: Sequence[int]) -> list[Tensor]:
-    """Fills each of `tensors` from the rank that owns it."""
-    if count() > 1:
-        for sending in [dist.broadcast(*pair, async_op=True) for pair in zip(tensors, owners, strict=True)]:
-            sending.wait()
-    return tensors
+def pooled(tensors: list[Tensor], owners: Sequence[int], dtype: torch.dtype) -> list[Tensor]:
+    """Each of `tensors` as the rank that owns it has it, rounded to `dtype`, in one exchange."""
+    if count() == 1 or not tensors:
+        return tensors
+    owned = [
+        [t for t, owner in zip(tensors, owners, strict=True) if owner == each] for each in range(count())
+    ]
+    sizes = [[tensor.numel() for tensor in part] for part in owned]
+    own = torch.cat([tensors[0].new_empty(0, dtype=dtype), *(t.flatten().to(dtype) for t in owned[rank()])])
+    lengths = [sum(part) for part in sizes]
+    dist.all_to_all_single(
+        got := own.new_empty(sum(lengths)), own.repeat(count()), lengths, [len(own)] * count()
+    )
+    parts = [iter(row.split(part)) for row, part in zip(got.split(lengths), sizes, strict=True)]
+    return [next(parts[owner]).view(t.shape).to(t.dtype) for t, owner in zip(tensors, owners, strict=True)]
+
+
+def mean_in_bfloat16(_: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """A DDP hook for two CPU ranks, which swap their gradients. gloo's all-reduce sends twice as much, in two
+    rounds, and is slow at adding bfloat16."""
+    grads, other = bucket.buffer(), 1 - rank()
+    theirs = torch.empty_like(own := grads.bfloat16())
+    for request in [dist.irecv(theirs, other), dist.isend(own, other)]:
+        assert request is not None
+        request.wait()
+    (done := torch.futures.Future[Tensor]()).set_result(grads.copy_(own.add_(theirs).mul_(0.5)))
+    return done
 
 
 def total(values: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rejoinder.agents.decoding import choose_labels, generate
+from rejoinder.agents.decoding import choose_labels, generate, precision_for
 from rejoinder.agents.partners import label_index
 from rejoinder.agents.policy import Policy
 from rejoinder.agents.pretrained.hub import current_revision, locate
@@ -24,7 +24,7 @@ from rejoinder.corpora.context import ABSENT, Context
 from rejoinder.corpora.vocabulary import Vocabulary, WordVocabulary
 from rejoinder.errors import RejoinderError
 from rejoinder.runtime.arguments import checks_arguments, listed
-from rejoinder.runtime.devices import choose_device, mixed_precision, precision_for
+from rejoinder.runtime.devices import choose_device, mixed_precision
 from rejoinder.runtime.files import checksum, json_bytes, read_json, write_together
 from rejoinder.runtime.migrations import current_name
 from rejoinder.runtime.outputs import CARD, JOB
@@ -170,7 +170,7 @@ class Model:
         backward = backward or (self._backward if decoding.rerank else None)
         random, context = np.random.default_rng(seed), self.context(histories, listed(acts))
         noise = torch.from_numpy(random.random(len(context)).astype(np.float32)).to(context.device)
-        with mixed_precision(context.device, precision_for(len(context))):
+        with mixed_precision(context.device, precision_for(self.policy, decoding, len(context))):
             context = choose_labels(self.policy, context, noise if decoding.decode == "sample" else None)
             texts = self.vocabulary.texts(generate(self.policy, context, decoding, random, backward))
         labels = [self.labels[label] if label != ABSENT else None for label in context.label.tolist()]

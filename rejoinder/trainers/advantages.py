@@ -39,19 +39,12 @@ def generalised(rewards: Tensor, values: Tensor, mask: Tensor, discount: float, 
     return discounted(rewards + discount * F.pad(values[:, 1:], (0, 1)) - values, discount * decay)
 
 
-def spread(values: Tensor, mask: Tensor) -> Tensor:
-    """The root mean square over all ranks."""
-    squares, count = ranks.total(
-        torch.stack([in_float64(values * mask).square().sum(), in_float64(mask.sum())])
-    )
-    return (squares / count.clamp(min=1)).sqrt()
-
-
 def unit(advantages: Tensor, returns: Tensor, mask: Tensor, kl_weight: float) -> float:
-    """What to divide advantages by, for a spread of 1. Rounding noise in the returns or in the KL is not
-    blown up; since that floor grows with the weights, only their ratios matter."""
-    noise = 1e-4 * spread(returns, mask) + 0.05 * kl_weight
-    return torch.maximum(spread(advantages, mask), noise).clamp(min=1e-35).item()
+    """What to divide advantages by, for a root mean square of 1 over all ranks. Rounding noise in the returns
+    or in the KL is not blown up; since that floor grows with the weights, only their ratios matter."""
+    sums = ranks.total(in_float64(torch.stack([advantages, returns, mask]) * mask).square().sum((1, 2)))
+    spread, size = (sums[:2] / sums[2].clamp(min=1)).sqrt().tolist()
+    return max(spread, 1e-4 * size + 0.05 * kl_weight, 1e-35)
 
 
 def explained_variance(values: Tensor, returns: Tensor, mask: Tensor) -> float | None:

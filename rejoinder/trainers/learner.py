@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from rejoinder.agents.tables import lookup_tables
 from rejoinder.errors import RejoinderError
 from rejoinder.runtime import ranks
-from rejoinder.runtime.devices import mixed_precision
+from rejoinder.runtime.devices import mixed_precision, product_type
 from rejoinder.trainers.muon import Muon
 
 MUON_RATE_SHARE = 0.7
@@ -52,13 +52,18 @@ class Learner:
         self.network, self.learning_rate, self.precision, self.clip = network, learning_rate, precision, clip
         self.weights = [weight for weight in network.parameters() if weight.requires_grad]
         self.device = self.weights[0].device
-        self.optimisers = _optimisers(network, optimiser, weight_decay)
+        # Gradients of bfloat16 products are exact to no more than that, so ranks need send no more.
+        with mixed_precision(self.device, precision):
+            lowered = all(ranks.gather(product_type(self.weights[0]) is torch.bfloat16))
+        self.optimisers = _optimisers(network, optimiser, weight_decay, lowered)
         self.objective: Any = _Objective(network)
         if ranks.count() > 1:
             # A batch may hold no word from one of the softmax's clusters.
             self.objective = DistributedDataParallel(
                 self.objective, find_unused_parameters=True, gradient_as_bucket_view=True
             )
+            if lowered and self.device.type == "cpu" and ranks.count() == 2:
+                self.objective.register_comm_hook(None, ranks.mean_in_bfloat16)
 
     def step(self, parts: Sequence[Losses], rate_scale: float = 1.0) -> dict[str, float]:
         """Descends the sum of the losses, each being this rank's share of a mean over the global batch. The
@@ -103,7 +108,9 @@ class Learner:
             optimiser.load_state_dict(saved)
 
 
-def _optimisers(network: nn.Module, kind: str, weight_decay: float) -> list[torch.optim.Optimizer]:
+def _optimisers(
+    network: nn.Module, kind: str, weight_decay: float, lowered: bool
+) -> list[torch.optim.Optimizer]:
     """ "sgd", "adam", or "muon": Muon for the inner matrices and Adam for the rest."""
     inner, tables, vectors = [], [], []
     looked_up = lookup_tables(network)
@@ -123,7 +130,7 @@ def _optimisers(network: nn.Module, kind: str, weight_decay: float) -> list[torc
     if kind == "sgd":
         return [torch.optim.SGD(groups)]
     adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
-    return [adam, Muon(inner, 0.0, weight_decay)] if inner else [adam]
+    return [adam, Muon(inner, 0.0, weight_decay, lowered)] if inner else [adam]
 
 
 def split_rows(rows: int, parts: int) -> list[slice]:

@@ -24,8 +24,12 @@ step before leaves, widened by 3% for rounding. Together they take singular valu
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, weights: Iterable[Tensor], learning_rate: float, weight_decay: float) -> None:
+    def __init__(
+        self, weights: Iterable[Tensor], learning_rate: float, weight_decay: float, lowered: bool = False
+    ) -> None:
+        """If `lowered`, ranks send each other their directions in bfloat16."""
         super().__init__(weights, {"lr": learning_rate, "weight_decay": weight_decay})
+        self.lowered = lowered
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -34,7 +38,8 @@ class Muon(torch.optim.Optimizer):
             # Every rank keeps the momentum, for the checkpoint, but only one turns it into a direction.
             owners = ranks.dealt([len(b) * b[0].numel() * min(b[0].shape) for b in batches])
             found = [self._directions(*pair) for pair in zip(batches, owners, strict=True)]
-            for weights, directions in zip(batches, ranks.pooled(found, owners), strict=True):
+            sent_as = torch.bfloat16 if self.lowered else group["params"][0].dtype
+            for weights, directions in zip(batches, ranks.pooled(found, owners, sent_as), strict=True):
                 torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
                 # Scaled to the size of a typical Adam step (Liu et al. 2025).
                 size = group["lr"] * 0.2 * max(weights[0].shape) ** 0.5

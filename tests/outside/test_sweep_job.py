@@ -7,8 +7,10 @@ import sys
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 
 import pytest
+import torch
 
 from rejoinder import RejoinderError, TrainSettings, train
 from rejoinder.errors import Interrupted
@@ -73,11 +75,13 @@ def test_helpers_are_trained_once_and_the_model_is_only_read(swept):
     )
 
 
-def test_the_printed_command_repeats_the_chosen_trial(swept, cli, tmp_path, monkeypatch):
+def test_the_printed_command_repeats_the_chosen_trial(swept, cli, tmp_path, monkeypatch, request):
     model, out, _, results = swept
     words = shlex.split(results["chosen"]["command"])
     words[words.index(str(model))] = str(out / "start")  # the same weights, with the helpers beside them
     monkeypatch.chdir(tmp_path)
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # as a trial has, since sums round differently on more
     assert cli(*words[1:]).status == 0
     again, trial = read_card(tmp_path / "runs/chosen"), read_card(out / results["chosen"]["model"])
     assert (again.job, again.files) == (trial.job, trial.files)

@@ -7,7 +7,8 @@ from tiny_models import CHATML, tiny_llama
 
 import rejoinder
 from rejoinder import Context, Decoding, RejoinderError, Utterances
-from rejoinder.agents.decoding import generate, uniform
+from rejoinder.agents import kernels, products
+from rejoinder.agents.decoding import generate, precision_for, uniform
 from rejoinder.agents.partners import PolicyPartner
 from rejoinder.agents.pretrained import attention
 from rejoinder.agents.pretrained.subwords import OFFSET
@@ -66,6 +67,28 @@ def test_scores_and_gradients_are_the_models_own(bases, kind, chunk, monkeypatch
         torch.testing.assert_close(
             *(gradient(policy, each.sum()) for each in (found, expected)), atol=1e-3, rtol=1e-3
         )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_packed_weights_give_the_scores_and_gradients_of_plain_ones(bases, kind, monkeypatch):
+    policy, found = trained(bases[kind]), []
+    context, replies = Context.of(HISTORIES, policy.vocabulary), policy.vocabulary.encode(REPLIES)
+    if not (policy.base.packed and products.kernel_takes(torch.ones(1000, 1), torch.bfloat16)):
+        pytest.skip("needs AVX-512 BF16, without AMX")
+    for enabled in (kernels.enabled, set()):
+        monkeypatch.setattr(kernels, "enabled", enabled)
+        with mixed_precision(policy.device):
+            scores = policy.log_probs(context, replies)
+        found.append((scores.detach(), gradient(policy, scores.sum())))
+    assert any("backward" in vars(packed) for packed in policy.base.packed.values())
+    for ours, theirs in zip(*found, strict=True):
+        assert (ours - theirs).norm() < 0.03 * theirs.norm()
+
+
+def test_a_few_rows_are_sampled_in_bfloat16_and_searched_in_float32(bases):
+    policy = trained(bases["llama"])
+    found = [precision_for(policy, Decoding(how), 1) for how in ("sample", "greedy", "beam")]
+    assert found == ["auto", "float32", "float32"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

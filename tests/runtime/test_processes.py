@@ -214,6 +214,21 @@ def test_two_ranks_give_the_update_and_the_dialogues_of_one(tmp_path):
     assert one == two
 
 
+def test_two_ranks_stay_in_step_in_bfloat16(tmp_path):
+    def job(out):
+        brief = PRETRAIN.replace("float32", "bfloat16")
+        return f"{brief} --width 64 --dropout 0 --steps 3 --out {tmp_path / out}"
+
+    finish(start([sys.executable], f"{job('one')} then {job('start')} --learning-rate 1e-9"))
+    first, second = digests(finish(start(ranks_on("--nproc-per-node", 2), job("two"))))
+    assert len(first) == 3 and first == second
+    before, one, two = (
+        torch.nn.utils.parameters_to_vector(rejoinder.load_model(tmp_path / name).policy.parameters())
+        for name in ("start", "one", "two")
+    )
+    assert (one - two).abs().mean() < 0.1 * (one - before).abs().mean()
+
+
 def test_two_nodes_stay_in_step_through_adversarial_training(ncm, tmp_path):
     launcher = ranks_on("--nnodes", 2, "--nproc-per-node", 1)
     command = f"train {ncm} --env dialogue --algorithm ppo --reward implicit-discriminator {TRAIN}"

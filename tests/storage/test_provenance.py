@@ -81,7 +81,8 @@ def test_every_compared_models_training_dialogues_are_left_out(cli, seeded, tmp_
 def test_every_stage_of_training_counts(seeded, tmp_path):
     new = write_corpus(tmp_path / "new.jsonl", range(500, 540))
     adapted = rejoinder.pretrain(new, tmp_path / "b", PretrainSettings(steps=1), init=seeded)
-    tuned = rejoinder.train(adapted, tmp_path / "t", TrainSettings(("length",), steps=1, prompts=2))
+    settings = TrainSettings(("length",), steps=1, prompts=2, on_collapse="continue")
+    tuned = rejoinder.train(adapted, tmp_path / "t", settings)
     first = dialogues(rejoinder.load_corpus(tmp_path / "c.jsonl", CorpusSettings(split_seed=3)), "train")
     leaky = write_corpus(
         tmp_path / "leaky.jsonl", sorted(int(text.split()[1]) for text in first), split="test"

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from rejoinder.agents.pretrained import attention
+from rejoinder.agents.pretrained import attention, linear
 from rejoinder.agents.pretrained.hub import load_pretrained
 from rejoinder.agents.pretrained.subwords import Subwords
 from rejoinder.errors import RejoinderError
@@ -51,6 +51,10 @@ class Base:
         """A model of its own over the same weights."""
         network = self.network(dtype, device)
         return copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
+
+    @cached_property
+    def packed(self) -> dict[int, linear.Packed]:
+        return linear.pack(self.network()) if self.dtype is torch.bfloat16 else {}
 
     @cached_property
     def is_fast(self) -> bool:

@@ -18,6 +18,7 @@ from rejoinder.agents.policy import Policy
 from rejoinder.agents.pretrained.attention import Cache, last_states, use_tree_attention
 from rejoinder.agents.pretrained.base import open_base, use_weights, with_lora
 from rejoinder.agents.pretrained.head import Head
+from rejoinder.agents.pretrained.linear import use_packed
 from rejoinder.agents.pretrained.template import Message
 from rejoinder.agents.stepping import State
 from rejoinder.corpora.context import ABSENT, Context
@@ -39,7 +40,7 @@ class PretrainedPolicy(Policy):
     def __init__(self, shape: Adaptation, labels: Sequence[str] = ()) -> None:
         base = open_base(shape.name, shape.revision)
         super().__init__(base.vocabulary, labels)
-        self.base, self.shape = base, shape
+        self.base, self.shape, self.stored_in_bfloat16 = base, shape, bool(shape.lora_rank)
         self.system: str | None = None
         """A system message for every context."""
         if shape.lora_rank:
@@ -97,6 +98,7 @@ class PretrainedPolicy(Policy):
             with torch.inference_mode(False), torch.random.fork_rng([]):
                 view = self.base.view(*key[:2])
                 use_weights(with_lora(view, self.lora) if self.shape.lora_rank else view, self.named_weights)
+                use_packed(view, self.base.packed)
                 self._networks[key] = (
                     use_tree_attention(view, self.adapted_layers, only_adapted) if fast else view
                 )
