@@ -1,4 +1,4 @@
-"""Times each job beside its peer, in turns, and prints medians, ratios, targets and peak memory.
+"""Times each job beside its peer, in turns, and prints medians, ratios and peak memory.
 
     python -m benchmarks --corpus path/to/dailydialog
     python -m benchmarks --corpus path/to/dailydialog --device cuda
@@ -20,6 +20,7 @@ from benchmarks import (
     startup,
     supervised,
     updates,
+    whole_commands,
 )
 
 JOBS = {
@@ -27,6 +28,7 @@ JOBS = {
     "supervised": supervised.supervised,
     "seq2seq-training": attention.seq2seq_training,
     "seq2seq-beam": attention.seq2seq_beam,
+    "seq2seq-commands": whole_commands.seq2seq_commands,
     "sampling": decoding.sampling,
     "self-play": decoding.self_play,
     "monte-carlo": decoding.monte_carlo,

@@ -34,6 +34,18 @@ ACCUMULATED, POOLED = (32, 128), 8
 rows come from so many batches, sorted by length, which leaves next to no padding."""
 
 
+def joey_settings(shape: Architecture) -> dict[str, Any]:
+    both = {"type": "recurrent", "rnn_type": "gru", "num_layers": shape.layers, "dropout": shape.dropout}
+    both["embeddings"] = {"embedding_dim": shape.embedding}
+    decoder = {"attention": "luong", "input_feeding": False, "hidden_dropout": shape.dropout}
+    return {
+        "tied_embeddings": True,
+        "tied_softmax": shape.embedding == shape.width,
+        "encoder": both | {"hidden_size": shape.width // 2, "bidirectional": True},
+        "decoder": both | decoder | {"hidden_size": shape.width},
+    }
+
+
 def _joey(load: Workload, shape: Architecture) -> nn.Module:
     build_model = installed("joeynmt.model").build_model
     logging.getLogger("joeynmt.model").setLevel(logging.WARNING)
@@ -42,16 +54,7 @@ def _joey(load: Workload, shape: Architecture) -> nn.Module:
         vars(specials).update({f"{name}_token": f"<{name}>", f"{name}_id": index})
     words = [str(index) for index in range(len(load.data.vocabulary.words))]
     vocabulary = installed("joeynmt.vocabulary").Vocabulary(words, specials)
-    both = {"type": "recurrent", "rnn_type": "gru", "num_layers": shape.layers, "dropout": shape.dropout}
-    both["embeddings"] = {"embedding_dim": shape.embedding}
-    decoder = {"attention": "luong", "input_feeding": False, "hidden_dropout": shape.dropout}
-    settings = {
-        "tied_embeddings": True,
-        "tied_softmax": shape.embedding == shape.width,
-        "encoder": both | {"hidden_size": shape.width // 2, "bidirectional": True},
-        "decoder": both | decoder | {"hidden_size": shape.width},
-    }
-    model = build_model(settings, vocabulary, vocabulary)
+    model = build_model(joey_settings(shape), vocabulary, vocabulary)
     model.loss_function = ("crossentropy", 0.0)
     return model.to(load.device)
 

@@ -4,13 +4,15 @@ Each side has a process of its own, so that its peak memory is its own. TRL runs
 checkpointing, which only costs time here, and at the best of several batch sizes.
 """
 
+import json
 import multiprocessing
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -19,7 +21,9 @@ import torch
 
 import rejoinder
 from benchmarks.report import EQUAL
+from benchmarks.startup import launch
 from benchmarks.timing import Timing, status_mb
+from benchmarks.whole_commands import compare
 from benchmarks.workload import Skipped, Workload
 from rejoinder import Context, Resources, TrainSettings, Utterances
 from rejoinder.agents.pretrained.hub import current_revision
@@ -58,11 +62,20 @@ def _measured(job: Callable[..., list[float]], *arguments: Any) -> tuple[list[fl
     return job(*arguments), status_mb("VmHWM")
 
 
-def _timing(job: Callable[..., list[float]], *arguments: Any) -> Timing:
+@dataclass
+class _Process(Timing):
     """Of the updates after the first."""
+
+    whole: float = 0.0
+    """The seconds from launch to exit."""
+
+
+def _timing(job: Callable[..., list[float]], *arguments: Any) -> _Process:
+    start = time.perf_counter()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         seconds, peak = pool.submit(_measured, job, *arguments).result()
-    return Timing(1 / fmean(seconds[1:]), fmean(seconds[1:]), peak, rates=[1 / each for each in seconds[1:]])
+    rates, whole = [1 / each for each in seconds[1:]], time.perf_counter() - start
+    return _Process(1 / fmean(seconds[1:]), fmean(seconds[1:]), peak, rates=rates, whole=whole)
 
 
 def _timed(update: Callable[[int], object], count: int) -> list[float]:
@@ -209,7 +222,7 @@ def _words(completions: list[Any], **_: Any) -> list[float]:
     return [min(len(reply[0]["content"].split()) / 32, 1.0) for reply in completions]
 
 
-def _race(load: Workload, case: str, ours: Timing, theirs: dict[int, Timing]) -> None:
+def _race(load: Workload, case: str, ours: Timing, theirs: Mapping[int, Timing]) -> None:
     load.report.timings(
         case, "updates", {"rejoinder": ours} | {f"TRL, batches of {n}": t for n, t in theirs.items()}
     )
@@ -218,14 +231,35 @@ def _race(load: Workload, case: str, ours: Timing, theirs: dict[int, Timing]) ->
     )
 
 
+def _our_command(name: str, device: str, prompts: Dialogues) -> float:
+    """`train` also validates, saves and logs, which TRL's script does not. An adapter on every layer takes
+    a `pretrain` first, which is not timed."""
+    with tempfile.TemporaryDirectory() as folder:
+        file, model = Path(folder, "prompts.jsonl"), Path(folder, "model")
+        file.write_text("".join(json.dumps({"context": turns}) + "\n" for turns in prompts))
+        Path(folder, "corpus.jsonl").write_text("".join(json.dumps({"turns": t}) + "\n" for t in prompts))
+        options = f"--lora-rank {RANK} --lora-layers 1000 --steps 1 --learning-rate 1e-9 --device {device}"
+        launch(
+            "pretrain",
+            "--corpus",
+            f"{folder}/corpus.jsonl",
+            f"--init=hf:{name}",
+            *options.split(),
+            "--out",
+            model,
+        )
+        options = f"--steps {UPDATES} --prompts {PROMPTS} --samples {SAMPLES} --max-tokens {TOKENS} --kl {KL}"
+        options += f" --reward length(target=32) --supervised 0 --learning-rate {RATE} --micro-batches 4"
+        options += f" --on-collapse continue --device {device}"
+        return launch("train", model, "--prompts-file", file, *options.split(), "--out", f"{folder}/tuned")
+
+
 def policy_update(load: Workload, name: str = MODEL) -> None:
     given = (name, str(load.device), _dialogues(load, 3))
-    _race(
-        load,
-        f"RLOO on {name}",
-        _timing(_our_rloo, *given),
-        {n: _timing(_trl, *given, n, False) for n in (4, 16)},
-    )
+    ours, theirs = _timing(_our_rloo, *given), {n: _timing(_trl, *given, n, False) for n in (4, 16)}
+    _race(load, f"RLOO on {name}", ours, theirs)
+    quickest = min(timing.whole for timing in theirs.values())
+    compare(load, f"{UPDATES} updates of {name}, launch to exit", "TRL", _our_command(*given), quickest)
 
 
 def second_architecture(load: Workload) -> None:
