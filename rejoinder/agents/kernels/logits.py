@@ -104,6 +104,7 @@ def redraw(
     has the probability in `masses` [rows, clusters]."""
     blocks = -(-logits.shape[1] // BLOCK)
     weights, sums = np.zeros(blocks * BLOCK, float32), np.empty(blocks, float32)
+    spare = np.empty_like(weights)
     start, stop = part_of(len(logits), part, parts)
     for i in range(start, stop):
         for cluster in range(masses.shape[1]):
@@ -113,16 +114,16 @@ def redraw(
                 own[j] *= factor
         bar, most = ZERO, top_p
         if top_k and top_p < 1:
-            bar = _bar(weights, ZERO, top_k, float32(np.inf))
+            bar = _bar(weights, spare, ZERO, top_k, float32(np.inf))
             most *= _above(weights, bar)[1]
         drawn, most = weights[tokens[i]], most if top_p < 1 else float32(np.inf)
         count, mass = _above(weights, drawn)
         if count >= (top_k or len(weights)) or mass >= most:
             # Most often all that is kept lies in the first cluster, which is quickly searched.
             low, searched = max(bar, drawn), -(-edges[1] // BLOCK) * BLOCK
-            bar = _bar(weights[:searched], low, top_k or len(weights), most)
+            bar = _bar(weights[:searched], spare, low, top_k or len(weights), most)
             if _above(weights[searched:], bar)[0]:
-                bar, searched = _bar(weights, bar, top_k or len(weights), most), len(weights)
+                bar, searched = _bar(weights, spare, bar, top_k or len(weights), most), len(weights)
             grid = weights[:searched].reshape(searched // BLOCK, BLOCK)
             tokens[i] = _drawn(grid, sums[: len(grid)], bar, noise[i])
 
@@ -131,25 +132,33 @@ def redraw(
 def _above(weights: Array, bar: float32) -> tuple[int, float32]:
     count, mass = ZERO, ZERO
     for j in range(len(weights)):
-        count += ONE if weights[j] > bar else ZERO
-        mass += weights[j] if weights[j] > bar else ZERO
+        over = float32(weights[j] > bar)  # a number, since a branch would not vectorise
+        count += over
+        mass += over * weights[j]
     return int(count), mass
 
 
 @inlined
-def _bar(weights: Array, low: float32, top_k: int, most: float32) -> float32:
+def _bar(weights: Array, spare: Array, low: float32, top_k: int, most: float32) -> float32:
     """A value at or above `low` that just the kept weights exceed: those with fewer than `top_k`, and less
     than `most` in all, above them. It bisects the logarithm, which is quicker than sorting."""
-    high, least, between = float32(1.01), 0, len(weights)
-    while between - least > 1:
+    high, kept, kept_mass, not_cut = float32(1.01), 0, ZERO, len(weights)
+    aside, aside_mass = 0, ZERO
+    while not_cut - kept > 1:
         middle = float32(np.sqrt(float(max(low, float32(1e-37))) * float(high)))
         if not low < middle < high:
             break
         count, mass = _above(weights, middle)
-        if count < top_k and mass < most:
-            high, least = middle, count
+        if aside + count < top_k and aside_mass + mass < most:
+            high, kept, kept_mass = middle, aside + count, aside_mass + mass
         else:
-            low, between = middle, count
+            low, not_cut = middle, aside + count
+        if 4 * (not_cut - kept) < len(weights):  # later passes read only the weights still in doubt
+            count = 0
+            for j in range(len(weights)):
+                spare[np.uintp(count)] = value = weights[j]
+                count += (value > low) & (value <= high)
+            weights, aside, aside_mass = spare[:count], kept, kept_mass
     return low
 
 
