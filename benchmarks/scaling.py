@@ -8,6 +8,7 @@ never wait for each other, so theirs is the most that two ranks could reach at t
 """
 
 import argparse
+import math
 import os
 import socket
 import subprocess
@@ -25,10 +26,15 @@ import rejoinder
 from rejoinder.runtime.memory import keep_freed_memory
 from rejoinder.settings import helper_models
 from rejoinder.settings.pretrain import SIZES
+from rejoinder.trainers.loop import Review
 from rejoinder.trainers.policy_gradient import PolicyGradientTrainer
 from rejoinder.trainers.supervised import SupervisedTrainer
 
 JOBS = {"supervised": (), "policy-gradient": ("length", "reuse"), "adversarial": ("discriminator",)}
+PRETRAINED = "pretrained"
+"""A job that is run only if named: policy gradient on a language model, with the batch below."""
+JOBS[PRETRAINED], MODEL = ("length",), "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+ITS_BATCH = {"prompts": 8, "samples": 6, "supervised_tokens": 120, "max_tokens": 32}
 SIDES = {
     "One rank, updates/s": (1, 1, 1),
     "Two ranks, same batch a rank": (1, 2, 2),
@@ -43,11 +49,14 @@ def run_job(job: str, out: Path, options: argparse.Namespace, steps: int = ENDLE
     if rewards := JOBS[job]:
         # A negligible rate costs the same, and keeps the replies equally long on all sides.
         usual = rejoinder.TrainSettings(rewards, steps=steps, learning_rate=1e-9, on_collapse="continue")
+        usual, model = (
+            (usual.changed(**ITS_BATCH), MODEL) if job == PRETRAINED else (usual, options.folder / "model")
+        )
         batches = ("prompts", "supervised_tokens", "discriminator_batch")
         settings = usual.changed(
             **{name: options.batch * options.scale * getattr(usual, name) for name in batches}
         )
-        rejoinder.train(options.folder / "model", out, settings, device="cpu")
+        rejoinder.train(model, out, settings, corpus=options.corpus, device="cpu")
     else:
         tokens = options.batch * options.scale * SIZES[options.size]["batch_tokens"]
         pretraining = rejoinder.PretrainSettings(size=options.size, steps=steps, batch_tokens=tokens)
@@ -55,7 +64,7 @@ def run_job(job: str, out: Path, options: argparse.Namespace, steps: int = ENDLE
 
 
 def work(options: argparse.Namespace) -> None:
-    """Once warm, suspends itself. From then on it adds a byte to its tally file at each update."""
+    """Once warm, suspends itself. From then on it writes the time to its tally file at each update."""
     keep_freed_memory()
     # A discriminator costs the same however well it has learnt.
     helper_models._READERS[options.size] |= {"steps": 4}
@@ -64,17 +73,17 @@ def work(options: argparse.Namespace) -> None:
         return run_job("adversarial", options.folder / "helped", options, 1)
     job, name = options.part.split()
     trainer: Any = PolicyGradientTrainer if JOBS[job] else SupervisedTrainer
-    update = trainer.update
+    update, warm = trainer.update, 1 if job == PRETRAINED else WARM_UP
 
     def counted(self: Any, step: int) -> Any:
-        if step >= WARM_UP:
+        if step >= warm:
             with (options.folder / f"{job}-{name}.{os.getpid()}").open("a") as tally:
-                tally.write(".")
-        if step == WARM_UP:
+                print(time.time(), file=tally)
+        if step == warm:
             psutil.Process().suspend()
         return update(self, step)
 
-    with mock.patch.object(trainer, "update", counted):
+    with mock.patch.multiple(trainer, update=counted, review=lambda *_: Review({})):
         run_job(job, options.folder / job / name, options)
 
 
@@ -89,6 +98,13 @@ def launch(folder: Path, part: str, ranks: int = 1, scale: int = 1) -> psutil.Po
     environment = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]} | os.environ | one_thread
     with (folder / "log").open("a") as log:
         return psutil.Popen(command, env=environment, stdout=log, stderr=subprocess.STDOUT)
+
+
+def _rate(tally: Path, turns: list[float]) -> float:
+    """Finished updates, for each second that the worker was awake. `turns` are the times of its wakings."""
+    first, *later = map(float, tally.read_text().split())
+    awake = sum(min(max(max(later, default=first) - start, 0), TURN_SECONDS) for start in turns)
+    return len(later) / awake if later else math.nan
 
 
 def race(folder: Path, job: str, rounds: int) -> list[float]:
@@ -111,25 +127,23 @@ def race(folder: Path, job: str, rounds: int) -> list[float]:
         while sum(worker.status() == psutil.STATUS_STOPPED for worker in workers("*").values()) < expected:
             check()
             time.sleep(0.5)
+        turns: list[list[float]] = [[] for _ in SIDES]
         for side in [*range(len(SIDES))] * rounds:
             for worker in (awake := workers(side).values()):
                 worker.resume()
+            turns[side].append(time.time())
             time.sleep(TURN_SECONDS)
             for worker in awake:
                 worker.suspend()
             check()
-        # On average, half of the last update that each has begun is done.
-        updates = [sum(path.stat().st_size - 0.5 for path in workers(side)) for side in range(len(SIDES))]
+        rates = [sum(_rate(path, starts) for path in workers(side)) for side, starts in enumerate(turns)]
     finally:
         for process in started:
             with suppress(psutil.NoSuchProcess):
                 for member in [*process.children(), process]:
                     member.kill()
                 process.wait()
-    return [
-        count * scale / ranks / (rounds * TURN_SECONDS)
-        for count, (_, ranks, scale) in zip(updates, SIDES.values(), strict=True)
-    ]
+    return [rate * scale / ranks for rate, (_, ranks, scale) in zip(rates, SIDES.values(), strict=True)]
 
 
 def main() -> None:
@@ -149,8 +163,8 @@ def main() -> None:
     if strangers := [job for job in options.jobs if job not in JOBS]:
         parser.error(f"unknown job {strangers[0]!r}")
     with tempfile.TemporaryDirectory() as name:
-        folder, jobs = Path(name), options.jobs or list(JOBS)
-        if any(JOBS[job] for job in jobs) and launch(folder, "prepare").wait():
+        folder, jobs = Path(name), options.jobs or [job for job in JOBS if job != PRETRAINED]
+        if any(JOBS[job] and job != PRETRAINED for job in jobs) and launch(folder, "prepare").wait():
             sys.exit((folder / "log").read_text()[-3000:])
         print(f"| Updates | {' | '.join(SIDES)} |\n{'|---' * (len(SIDES) + 1)}|")
         for job in jobs:

@@ -51,7 +51,12 @@ def _joey_config(folder: Path, shape: Architecture, updates: int, longest: int) 
     (folder / "words").write_text("".join(f"{word}\n" for word in words), "utf-8")
     sides = {side: {"lang": side, "level": "word", "voc_file": f"{folder}/words"} for side in ("src", "trg")}
     training = {"batch_size": ROWS, "epochs": 1, "shuffle": False, "learning_rate": 1e-3}
-    training |= {"scheduling": "exponential", "clip_grad_norm": 1.0, "normalization": "tokens", "print_valid_sents": []}
+    training |= {
+        "scheduling": "exponential",
+        "clip_grad_norm": 1.0,
+        "normalization": "tokens",
+        "print_valid_sents": [],
+    }
     config = {
         "name": "peer",
         "model_dir": f"{folder}/joey",
