@@ -315,11 +315,19 @@ def test_jobs_are_dealt_evenly_among_ranks(monkeypatch):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_ranks_exchange_muons_directions_in_one_type_whatever_they_multiply_in(precision, monkeypatch):
+@pytest.mark.parametrize(("lowered", "sent_as"), [(False, torch.float32), (True, torch.bfloat16)])
+def test_ranks_exchange_muons_directions_in_one_type_whatever_they_multiply_in(
+    precision, lowered, sent_as, monkeypatch
+):
     weights, sent = [torch.randn(8, 8, requires_grad=True) for _ in range(2)], []
     sum(weight.sum() for weight in weights).backward()
     monkeypatch.setattr(ranks, "dealt", lambda costs: [0, 1])
-    monkeypatch.setattr(ranks, "pooled", lambda tensors, owners: sent.extend(tensors) or tensors)
+
+    def pooled(tensors, owners, dtype):
+        sent.append((dtype, [tensor.dtype for tensor in tensors]))
+        return tensors
+
+    monkeypatch.setattr(ranks, "pooled", pooled)
     with mixed_precision(torch.device("cpu"), precision):
-        Muon(weights, 0.1, 0.0).step()
-    assert [tensor.dtype for tensor in sent] == [torch.float32] * 2
+        Muon(weights, 0.1, 0.0, lowered).step()
+    assert sent == [(sent_as, [torch.float32] * 2)]
