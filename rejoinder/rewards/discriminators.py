@@ -1,13 +1,10 @@
 """The rewards of Kawano et al. 2019, which are trained in turn with the policy."""
 
 import copy
-import math
 from dataclasses import dataclass
-from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from annotated_types import Gt, Le
 from torch import Tensor
 
 from rejoinder.corpora.context import ABSENT, Context
@@ -42,20 +39,19 @@ class _Discriminator(Adversary):
 class ExplicitDiscriminator(_Discriminator):
     """D(label | reply, context), from a classifier over the labels and "fake" (Kawano et al. 2019, eq. 10).
     That is P(label | real) * P(real); `realism` is an exponent on P(real), and `power` one on the whole.
-    A power below 1 still tells replies apart where all are far from the label. Every chance above `enough`
-    earns the full reward, so that a reply whose label is already plain gains nothing by more cues."""
+    A power below 1 still tells replies apart where all are far from the label."""
 
     realism: Weight = 1.0
     power: Positive = 1.0
-    enough: Annotated[float, Gt(0), Le(1)] = 1.0
 
     needs = ("discriminator", "labels")
 
     def __call__(self, context: Context, replies: Utterances) -> Partial:
         scores = self.learned(context, replies)
         asked, real = scores.gather(1, context.label.clamp(min=0)[:, None])[:, 0], scores[:, :-1].logsumexp(1)
-        log_chance = asked + (self.realism - 1) * real - math.log(self.enough)
-        return Partial(log_chance.mul(self.power).exp().clamp(max=1), context.label != ABSENT)
+        return Partial(
+            (asked + (self.realism - 1) * real).mul(self.power).exp().clamp(max=1), context.label != ABSENT
+        )
 
 
 @dataclass

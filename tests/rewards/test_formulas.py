@@ -172,8 +172,6 @@ def test_reuse(source):
     ("spec", "literal"),
     [
         ("discriminator", lambda p: p[1]),
-        ("discriminator(enough=0.9, power=2)", lambda p: min(1, p[1] / 0.9) ** 2),
-        ("discriminator(enough=0.001)", lambda p: 1.0),
         ("discriminator(realism=0.5)", lambda p: p[1] / (1 - p[4]) * (1 - p[4]) ** 0.5),
         ("discriminator(power=0.3)", lambda p: p[1] ** 0.3),
         ("implicit-discriminator", lambda p: 1 - p[1]),
