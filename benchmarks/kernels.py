@@ -18,6 +18,7 @@ from typing import Any
 from unittest import mock
 
 import rejoinder
+from benchmarks.language_models import MODEL
 from rejoinder.agents import kernels
 from rejoinder.runtime.memory import keep_freed_memory
 from rejoinder.settings.recipe import load_recipe
@@ -67,6 +68,17 @@ def simulation(decode: str, dialogues: int, model: rejoinder.Model, corpus: str)
     return play
 
 
+def language_model(_: rejoinder.Model, corpus: str) -> Work:
+    model, settings = (
+        rejoinder.load_model(f"hf:{MODEL}", "cpu"),
+        rejoinder.SimulateSettings(dialogues=32, turns=2),
+    )
+    loaded = rejoinder.load_corpus(corpus)
+    return lambda seed: list(
+        rejoinder.simulate(model, None, settings.changed(seed=seed), corpus=loaded, device="cpu")
+    )
+
+
 JOBS = {
     "pretrain": partial(pretraining, "sru"),
     "pretrain-lstm": partial(pretraining, "lstm"),
@@ -74,6 +86,7 @@ JOBS = {
     "tune-self-play": partial(tuning, "self-play"),
     "simulate": partial(simulation, "sample", 256),
     "simulate-beam": partial(simulation, "beam", 128),
+    "simulate-lm": language_model,
 }
 
 

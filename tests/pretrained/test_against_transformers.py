@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from tiny_models import CHATML, tiny_llama
 
 import rejoinder
@@ -11,6 +12,7 @@ from rejoinder.agents import kernels, products
 from rejoinder.agents.decoding import generate, precision_for, uniform
 from rejoinder.agents.partners import PolicyPartner
 from rejoinder.agents.pretrained import attention
+from rejoinder.agents.pretrained.attention import along_paths
 from rejoinder.agents.pretrained.subwords import OFFSET
 from rejoinder.corpora.utterances import END
 from rejoinder.envs.conversation import Conversation
@@ -83,6 +85,33 @@ def test_packed_weights_give_the_scores_and_gradients_of_plain_ones(bases, kind,
     assert any("backward" in vars(packed) for packed in policy.base.packed.values())
     for ours, theirs in zip(*found, strict=True):
         assert (ours - theirs).norm() < 0.03 * theirs.norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("enabled", [{"attention", "threads"}, set()], ids=["kernel", "plain"])
+@pytest.mark.parametrize(("heads", "shared", "width", "scale"), [(6, 2, 64, None), (3, 3, 10, 1.0)])
+def test_each_row_attends_along_its_own_path(dtype, enabled, heads, shared, width, scale, monkeypatch):
+    monkeypatch.setattr(kernels, "enabled", enabled)
+    torch.manual_seed(0)
+    query, (keys, values) = (
+        torch.randn(1, heads, 9, width).to(dtype),
+        torch.randn(2, shared, 99, width).to(dtype),
+    )
+    nodes, counts = torch.randint(99, (9, 70)), torch.tensor([1, 70, *range(5, 68, 9)])
+    found = along_paths(nodes, counts, 99)(0, query, keys, values, scale)
+    for row, count in enumerate(counts):
+        seen = (kept[None, :, nodes[row, :count]].double() for kept in (keys, values))
+        expected = F.scaled_dot_product_attention(
+            query[:, :, [row]].double(), *seen, scale=scale, enable_gqa=True
+        )
+        error = (found[:, :, [row]] - expected).abs().max()
+        assert error < (1e-5 if dtype is torch.float32 else 0.06)
+
+
+@pytest.mark.parametrize(("node", "count"), [(5, 2), (-1, 2), (0, 0)])
+def test_a_path_outside_the_cache_is_refused(node, count):
+    with pytest.raises(IndexError):
+        along_paths(torch.tensor([[0, node]]), torch.tensor([count]), 5)
 
 
 def test_a_few_rows_are_sampled_in_bfloat16_and_searched_in_float32(bases):

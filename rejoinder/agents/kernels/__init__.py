@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-NAMES = ("products", "scan", "gates", "logits", "threads")
+NAMES = ("products", "scan", "gates", "logits", "attention", "threads")
 """The modules of kernels, and "threads" for running them on more than one."""
 enabled = set() if os.environ.get("REJOINDER_KERNELS") == "0" else set(NAMES)
 

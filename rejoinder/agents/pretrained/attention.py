@@ -14,10 +14,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rejoinder.agents import kernels
+from rejoinder.agents.kernels import threads_for
+
 NAME = "rejoinder"
 CHUNK = {"cpu": 512, "cuda": 4096}
 """About so many new tokens go through the network at once, since attention among them is quadratic."""
-KEPT_BYTES = 768 << 20
+KEPT_BYTES = 512 << 20
 """A cache that has grown beyond this is not used for new prompts."""
 
 FEW_SCORES = 1 << 20
@@ -191,7 +194,7 @@ class Cache:
         """Stores those of the newest nodes, and returns all."""
         end, kept = len(self.tree), self.kept.get(name, new[:, :0])
         if kept.shape[1] < end:
-            self.kept[name] = new.new_empty(len(new), max(2 * end, 4096), new.shape[2])
+            self.kept[name] = new.new_empty(len(new), max(3 * end // 2, 4096), new.shape[2])
             self.kept[name][:, : kept.shape[1]] = kept
         self.kept[name][:, end - new.shape[1] : end] = new
         return self.kept[name]
@@ -254,16 +257,32 @@ class Cache:
         nodes[rows, positions] = nodes.new_tensor([self.tree.add(*node) for node in distinct.tolist()])[which]
         rows = rows.new_empty(len(distinct)).scatter_(0, which, rows)
         seen, positions = nodes[rows, : int(positions.max()) + 1], positions[rows]
-        visible = torch.arange(seen.shape[1], device=rows.device) <= positions[:, None]
-        bias, flat = _bias(visible[:, None], self.network.dtype), seen.where(visible, seen[:, :1]).flatten()
+        return self._read(tokens[rows], positions, along_paths(seen, positions + 1, len(self.tree)))[which]
 
-        def attend(layer: int, query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
-            # The heads that share keys stand where a row's tokens would, so that no key is copied for them.
-            grouped = query[0].unflatten(0, (len(keys), -1)).transpose(1, 2)
-            key, value = (_rows(kept, flat).unflatten(1, seen.shape) for kept in (keys, values))
-            return _among(bias, layer, grouped, key, value, scale).transpose(1, 2).flatten(0, 1)[None]
 
-        return self._read(tokens[rows], positions, attend)[which]
+def along_paths(nodes: Tensor, counts: Tensor, known: int) -> Attend:
+    """For one token a row, which sees the first `counts` of its `nodes`. The cache holds `known` nodes."""
+    visible = torch.arange(nodes.shape[1], device=nodes.device) < counts[:, None]
+    nodes, counts = nodes.where(visible, nodes[:, :1]), visible.sum(1)
+    if nodes.is_cpu and not (counts.all() and 0 <= nodes.min() <= nodes.max() < known):
+        raise IndexError("This state does not belong to the model's cache.")
+
+    def attend(layer: int, query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+        _, heads, rows, width = query.shape
+        fits = (rows, width, heads % len(keys)) == (len(nodes), keys.shape[2], 0)
+        fits &= keys.shape[:2] == values.shape[:2] and known <= keys.shape[1]
+        if fits and all(kernels.applies("attention", part, True) for part in (query, keys, values)):
+            out, threads = values.new_empty(heads, rows, values.shape[2]), threads_for(nodes.numel() * width)
+            factor = np.float32(scale or width**-0.5)
+            kernels.attention.attend(threads, query[0], keys, values, nodes, counts, factor, out)
+            return out[None]
+        # The heads that share keys stand where a row's tokens would, so that no key is copied for them.
+        grouped = query[0].unflatten(0, (len(keys), -1)).transpose(1, 2)
+        key, value = (_rows(kept, nodes.flatten()).unflatten(1, nodes.shape) for kept in (keys, values))
+        mixed = _among(_bias(visible[:, None], values.dtype), layer, grouped, key, value, scale)
+        return mixed.transpose(1, 2).flatten(0, 1)[None]
+
+    return attend
 
 
 def _rows(kept: Tensor, nodes: Tensor) -> Tensor:

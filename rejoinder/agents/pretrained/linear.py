@@ -1,7 +1,8 @@
 """A pretrained model's linear maps, through our own products.
 
 The base model's weights never change, so they are packed once. PyTorch would pack them again in every call,
-which is dear beside the arithmetic for the few rows of a decoding step.
+which is dear beside the arithmetic for the few rows of a decoding step. For an adapter's narrow maps, it
+would spend most of the time compiling code for each new number of rows.
 """
 
 from functools import cached_property, partial
@@ -10,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rejoinder.agents.products import Matrix, kernel_takes
+from rejoinder.agents.products import Matrix, kernel_takes, linear
+from rejoinder.runtime.devices import product_type
 
 MOST_BYTES = 1 << 30
 """Packed weights are a second copy, so a larger model goes without."""
@@ -40,6 +42,9 @@ def use_packed(view: nn.Module, packed: dict[int, Packed]) -> None:
     for part in _maps(view):
         if id(part.weight) in packed:
             part.forward = partial(_frozen, packed[id(part.weight)], part.forward)
+    for name, part in view.named_modules():
+        if "lora_" in name and type(part) is nn.Linear:
+            part.forward = partial(_adapter, part)  # type: ignore[method-assign]
 
 
 def _maps(network: nn.Module) -> list[Any]:
@@ -53,6 +58,13 @@ def _frozen(packed: Packed, plain: Any, inputs: Tensor) -> Tensor:
         return plain(inputs)
     learns = torch.is_grad_enabled() and inputs.requires_grad
     return (_Frozen.apply(rows, packed) if learns else packed.forward(rows)).view(*inputs.shape[:-1], -1)
+
+
+def _adapter(part: nn.Linear, inputs: Tensor) -> Tensor:
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    if not kernel_takes(rows, product_type(part.weight)):
+        return nn.Linear.forward(part, inputs)
+    return linear(rows, part.weight, part.bias).view(*inputs.shape[:-1], -1)
 
 
 class _Frozen(torch.autograd.Function):
