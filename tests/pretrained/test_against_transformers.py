@@ -1,5 +1,7 @@
 """The policy beside transformers' own forward pass, generation and templates."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -112,6 +114,15 @@ def test_each_row_attends_along_its_own_path(dtype, enabled, heads, shared, widt
 def test_a_path_outside_the_cache_is_refused(node, count):
     with pytest.raises(IndexError):
         along_paths(torch.tensor([[0, node]]), torch.tensor([count]), 5)
+
+
+def test_a_model_that_has_spoken_holds_no_cache_once_another_speaks(bases):
+    first, second = trained(bases["llama"]), trained(bases["llama"])
+    context, way = Context.of(HISTORIES, first.vocabulary), Decoding("greedy", max_tokens=3)
+    generate(first, context, way)
+    (cache,) = map(weakref.ref, first.base.latest.values())
+    generate(second, context, way)
+    assert cache() is None
 
 
 def test_a_few_rows_are_sampled_in_bfloat16_and_searched_in_float32(bases):

@@ -165,6 +165,13 @@ class PretrainedPolicy(Policy):
                 ids=ids, length=length, nodes=nodes, cache=torch.full_like(length, self._cache[0])
             )
 
+    def sample(self, *arguments: Any, **options: Any) -> Utterances:
+        """Lets go of the cache afterwards, or every model that had spoken would hold one."""
+        try:
+            return super().sample(*arguments, **options)
+        finally:
+            self._cache = None
+
     def _current_cache(self) -> tuple[int, Cache]:
         """It lasts from turn to turn while the weights stand still."""
         kept: list[tuple[int, Cache]] = cached_for_weights(list(self.weights.values()), self.network(), list)
