@@ -69,14 +69,7 @@ def simulation(decode: str, dialogues: int, model: rejoinder.Model, corpus: str)
 
 
 def language_model(_: rejoinder.Model, corpus: str) -> Work:
-    model, settings = (
-        rejoinder.load_model(f"hf:{MODEL}", "cpu"),
-        rejoinder.SimulateSettings(dialogues=32, turns=2),
-    )
-    loaded = rejoinder.load_corpus(corpus)
-    return lambda seed: list(
-        rejoinder.simulate(model, None, settings.changed(seed=seed), corpus=loaded, device="cpu")
-    )
+    return simulation("sample", 24, rejoinder.load_model(f"hf:{MODEL}", "cpu"), corpus)
 
 
 JOBS = {

@@ -52,7 +52,7 @@ def run_job(job: str, out: Path, options: argparse.Namespace, steps: int = ENDLE
         usual, model = (
             (usual.changed(**ITS_BATCH), MODEL) if job == PRETRAINED else (usual, options.folder / "model")
         )
-        batches = ("prompts", "supervised_tokens", "discriminator_batch")
+        batches = ["prompts", "supervised_tokens"] + ["discriminator_batch"] * (job == "adversarial")
         settings = usual.changed(
             **{name: options.batch * options.scale * getattr(usual, name) for name in batches}
         )
