@@ -96,6 +96,7 @@ def launch(folder: Path, part: str, ranks: int = 1, scale: int = 1) -> psutil.Po
     command += [__file__, *sys.argv[1:], "--folder", str(folder), "--part", part, "--scale", str(scale)]
     one_thread = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
     environment = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]} | os.environ | one_thread
+    environment["PYTHONSAFEPATH"] = "1"  # or kernels.py here would hide a package that transformers imports
     with (folder / "log").open("a") as log:
         return psutil.Popen(command, env=environment, stdout=log, stderr=subprocess.STDOUT)
 
